@@ -1,0 +1,1 @@
+"""The ready studies, as YAML files."""

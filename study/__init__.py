@@ -1,0 +1,1 @@
+"""The study harness: `python -m study --help`."""

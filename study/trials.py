@@ -1,0 +1,50 @@
+"""Cells, trials and runs, as the search hands them to the views and the report."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from trimsgd.settings import Value
+
+Stage = Literal["search", "final"]
+Settings = dict[str, Value]
+
+
+def fingerprint(*parts: object) -> str:
+    """A stable name for JSON-like values; the order of a mapping's keys does not matter."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+class Cell(NamedTuple):
+    """One data set × model × optimizer label."""
+
+    dataset: str
+    model: str
+    optimizer: str
+
+
+class TrialRun(NamedTuple):
+    """One seed of a trial. Trials that ask for the very same training share a ledger `key`."""
+
+    stage: Stage
+    seed: int
+    key: str
+
+
+@dataclass
+class Trial:
+    """One configuration of a cell, with the runs asked of it so far.
+
+    A cell's trials are numbered from 0 in the order proposed. `value` is the mean objective over the trial's
+    search runs: None while it is `running`, infinite if it `diverged`, which one diverged seed is enough for.
+    Racing ends a trial as `pruned`. Under `select_on: validation` the `winner` goes on to gain `final` runs.
+    """
+
+    cell: Cell
+    number: int
+    settings: Settings
+    runs: list[TrialRun] = field(default_factory=list)
+    state: Literal["running", "complete", "pruned", "diverged"] = "running"
+    value: float | None = None
+    winner: bool = False
