@@ -1,0 +1,1 @@
+"""A study's results, written for people."""
