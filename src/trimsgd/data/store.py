@@ -1,0 +1,109 @@
+"""The data folder, laid out as torchvision does: loading from it and installing into it."""
+
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from trimsgd.data import idx
+from trimsgd.data.catalog import IdxFiles, canonical, info
+from trimsgd.data.digits import digits_file, load_digits
+from trimsgd.data.download import download
+from trimsgd.data.splits import Dataset
+from trimsgd.errors import InputError
+
+
+def load(name: str, data_dir: Path) -> Dataset:
+    """Read and verify a built-in data set, downloading it first if any of its files is missing."""
+    name, known = canonical(name), info(name)
+    files = known.files
+    if files is None:
+        return load_digits()
+    folder = _folder(data_dir, files)
+    if _missing(folder, files):
+        install(name, data_dir)
+    try:
+        train_x, train_y, test_x, test_y = _read(name, files, folder)
+    except InputError as error:
+        raise InputError(f"{error} To replace it, run `python -m study data {name} [--from DIR]`.") from None
+
+    def images(stored: np.ndarray) -> np.ndarray:
+        return (stored.swapaxes(1, 2).copy() if files.transposed else stored).reshape(-1, *known.shape)
+
+    def labels(stored: np.ndarray) -> np.ndarray:
+        return stored.astype(np.int64) - files.first_label
+
+    return Dataset(images(train_x), labels(train_y), images(test_x), labels(test_y), known.classes)
+
+
+def install(name: str, data_dir: Path, source: Path | None = None) -> Path:
+    """Put a data set's files in place, from the folder `source` or else by download, and return their folder.
+
+    All four files are verified before any is written, and a sound installed set is never replaced.
+    """
+    name, files = canonical(name), info(name).files
+    if files is None:
+        if source is not None:
+            raise InputError(f"{name} comes with scikit-learn and takes no files: leave out --from.")
+        return digits_file().parent
+    folder = _folder(data_dir, files)
+    arrays = None if source is None else _read(name, files, _within(Path(source).expanduser(), files))
+    try:
+        installed = _read(name, files, folder)
+    except InputError:
+        _write(name, files, folder, arrays)
+        return folder
+    if arrays is not None and not all(map(np.array_equal, arrays, installed)):
+        raise InputError(f"{folder} already holds another sound copy of {name}. Move it away to replace it.")
+    return folder
+
+
+def _folder(data_dir: Path, files: IdxFiles) -> Path:
+    return Path(data_dir).expanduser() / files.folder / "raw"
+
+
+def _missing(folder: Path, files: IdxFiles) -> list[str]:
+    try:
+        return [file for file in files.names if idx.locate(folder, file) is None]
+    except OSError as error:
+        raise InputError(f"Cannot read {folder}: {error.strerror}.") from None
+
+
+def _within(source: Path, files: IdxFiles) -> Path:
+    """`source`, or the folder below it where torchvision or EMNIST's archive keeps the files."""
+    folders = (source, source / "raw", _folder(source, files), source / "gzip")
+    folder = min(folders, key=lambda folder: len(_missing(folder, files)))
+    if not folder.is_dir():
+        raise InputError(f"{source} is not a folder. Give the folder that holds {', '.join(files.names)}.")
+    return folder
+
+
+def _read(name: str, files: IdxFiles, folder: Path) -> list[np.ndarray]:
+    if missing := _missing(folder, files):
+        raise InputError(f"{folder} lacks these files of {name}, gzipped or not: {', '.join(missing)}.")
+    paths = [path for file in files.names if (path := idx.locate(folder, file))]
+    return idx.read_set(name, info(name), files, paths)
+
+
+def _write(name: str, files: IdxFiles, folder: Path, arrays: list[np.ndarray] | None) -> None:
+    """Write `arrays`, or else a fresh download, so that each file appears whole or not at all."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix="partial-", dir=folder) as temporary:
+            scratch = Path(temporary)
+            if arrays is None:
+                download(name, files, scratch, folder)
+                try:
+                    arrays = _read(name, files, scratch)
+                except InputError as error:
+                    raise InputError(f"The download of {name} is unusable and was dropped: {error}") from None
+            for file, array in zip(files.names, arrays, strict=True):
+                with (scratch / file).open("wb") as output:
+                    output.write(idx.encode(array))
+                    output.flush()
+                    os.fsync(output.fileno())
+            for file in files.names:
+                (scratch / file).replace(folder / file)
+    except OSError as error:
+        raise InputError(f"Cannot write {name} to {folder}: {error.strerror}.") from None
