@@ -39,7 +39,7 @@ def load_space(source: str, overrides: Sequence[str] = ()) -> Space:
 
 
 def _locate(source: str) -> Path:
-    path = Path(source).expanduser()
+    path = Path(source)
     if path.exists() and not path.is_dir():
         return path
     ready = ready_studies()

@@ -71,6 +71,8 @@ def _explain(error: yaml.MarkedYAMLError, content: bytes) -> str:
         problem += f" ({error.context} from line {start.line + 1})"
     if b"\t" in line[: len(line) - len(line.lstrip())]:
         return f"{problem}. Indent with spaces, not tabs."
+    if b"\xc2\xa0" in line:
+        return f"{problem}. Replace the non-breaking spaces with ordinary ones."
     return f"{problem}. Check the indentation, brackets and quotes, and that a space follows each colon."
 
 
@@ -102,11 +104,12 @@ class _Reader:
                 node.refuse("", f"the alias *{shown(str(event.anchor))} needs a complete anchor before it.")
             target, count, height = self.anchors[event.anchor]
             self.grow(node, count, depth + height)
-            return target
+            return replace(target, glued=False)
         if (tag := getattr(event, "tag", None)) not in _TAGS:
             node.refuse("", f"the YAML tag {shown(str(tag))} is not allowed. Write the plain value.")
         count, deepest, self.deepest = self.count, self.deepest, 0
-        self.grow(node, 1, depth)
+        # Commas make a list of a text, and aliases could repeat a long one without bound.
+        self.grow(node, 1 + (scalar.value.count(",") + len(scalar.value) // 100 if scalar else 0), depth)
         if isinstance(event, yaml.SequenceStartEvent):
             node = replace(node, value=self.sequence(depth + 1))
         elif isinstance(event, yaml.MappingStartEvent):

@@ -24,7 +24,7 @@ def read_optimizers(node: Node, shared_node: Node | None, search: Search) -> dic
     """Every optimizer in the order written, with `shared` and the defaults filled in."""
     shared = values.fields(shared_node, "shared", SETTINGS, _TOP_LEVEL) if shared_node else {}
     optimizers: dict[str, Optimizer] = {}
-    inherited: set[str] = set()
+    inherited: dict[tuple[str, Number | Word], Domain] = {}
     count = 0
     for label, entry in labelled(node).items():
         key = f"optimizers.{label}"
@@ -38,8 +38,9 @@ def read_optimizers(node: Node, shared_node: Node | None, search: Search) -> dic
             if name in own:
                 settings[name] = _domain(own[name], f"{key}.{name}", spec, search)
             elif name in shared:
-                settings[name] = _domain(shared[name], f"shared.{name}", spec, search)
-                inherited.add(name)
+                if (name, spec) not in inherited:
+                    inherited[name, spec] = _domain(shared[name], f"shared.{name}", spec, search)
+                settings[name] = inherited[name, spec]
             elif default is None:
                 entry.refuse(key, f"`{name}` is missing. Give it here, indented, or under `shared`.")
             else:
@@ -50,7 +51,8 @@ def read_optimizers(node: Node, shared_node: Node | None, search: Search) -> dic
         if count > MAX_CHOICES:
             entry.refuse(key, f"the optimizers list more than the limit of {MAX_CHOICES:,} values in all.")
         optimizers[label] = Optimizer(rule=rule, settings=settings)
-    _check_unused({name: entry for name, entry in shared.items() if name not in inherited})
+    used = {name for name, _ in inherited}
+    _check_unused({name: entry for name, entry in shared.items() if name not in used})
     return optimizers
 
 

@@ -11,11 +11,11 @@ from trimsgd.spelling import find, suggest
 
 
 def parse_assignment(text: str, key_length: int = 0) -> tuple[str, Node]:
-    """The key and the YAML value of KEY=VALUE. An `=` among the first `key_length` characters is the key's."""
+    """The key and the YAML value of KEY=VALUE. The key takes at least `key_length` characters."""
     whole = Node("", f"--set {shown(text)}")
     rest, equals, value = text[key_length:].partition("=")
     key = (text[:key_length] + rest).strip()
-    if not (key and equals and value.strip()):
+    if not (key and equals and value.strip()) or value.lstrip().startswith("#"):
         whole.refuse("", "write KEY=VALUE, such as `seeds=5`, in quotes if it has spaces or brackets.")
     return key, parse(value.strip().encode(errors="backslashreplace"), whole.origin, numbered=False)
 
@@ -69,12 +69,13 @@ def _set(node: Node, path: list[str], value: Node) -> Node:
     entries = dict(node.value) if isinstance(node.value, dict) else {}
     key = find(path[0], entries) or path[0]
     if len(path) > 1:
-        entries[key] = _set(
-            entries.get(key, value if value.empty else replace(value, value="")), path[1:], value
-        )
+        child = entries.get(key, Node("", value.origin))
+        if not (child.empty or isinstance(child.value, dict)):
+            value.refuse(key, "this is not a mapping, so it has no keys to set. Give its whole value.")
+        entries[key] = _set(child, path[1:], value)
     elif not value.empty:
         entries[key] = value
     elif entries.pop(key, None) is None:
         others = suggest(key, [shown(name) for name in entries]) if entries else ""
         value.refuse(key, f"there is no such key to remove. {others}".strip())
-    return replace(node if isinstance(node.value, dict) else value, value=entries)
+    return replace(node, value=entries)

@@ -34,7 +34,7 @@ def join(key: str, part: str) -> str:
 def fields(
     node: Node, key: str, known: Collection[str], homes: dict[str, str] | None = None
 ) -> dict[str, Node]:
-    """A mapping's entries under their proper names. `homes` says where keys belong that do not belong here."""
+    """A mapping's entries under their proper names. `homes` has advice on keys that belong elsewhere."""
     if node.empty:
         return {}
     if not isinstance(node.value, dict):
@@ -93,7 +93,9 @@ def number(node: Node, key: str, spec: Number) -> float:
     match = _NUMBER.fullmatch(typed.replace("−", "-")) if len(typed) < 100 else None
     if match is None:
         hint = "Write it like 100." if spec.integer else "Write it like 0.005 or 5e-3."
-        if re.search(r"\d,\d", typed):
+        if "=" in typed:
+            hint += " Give each key its own `--set`."
+        elif re.search(r"\d,\d", typed):
             hint += " A decimal comma or a thousands separator is not read."
         node.refuse(key, f"`{shown(typed)}` is not a number. {hint}")
     digits, exponent, percent = match.groups()
@@ -131,12 +133,9 @@ def items(node: Node, key: str) -> list[Node]:
     if isinstance(node.value, dict):
         node.refuse(key, "takes a value or a list, not a mapping.")
     if isinstance(node.value, str):
-        parts = node.value.split(",")
-        if len(parts) > 1000:
-            node.refuse(key, "put brackets around so long a list.")
         return [
             replace(node, value=part.strip(), glued=index > 0 and not part[:1].isspace())
-            for index, part in enumerate(parts)
+            for index, part in enumerate(node.value.split(","))
         ]
     if not node.value:
         node.refuse(key, "the list is empty. Give at least one value.")
@@ -169,8 +168,8 @@ def _check_commas(nodes: list[Node], key: str, spec: Number) -> None:
             zero = ", and 0 is out of bounds" if whole == "0" and not _within(0, spec) else ""
             first.refuse(
                 key,
-                f"`{whole},{rest}` reads as two values, {whole} and {rest}{zero}. If that is a decimal comma, "
-                f"write {whole}.{rest}; if you mean two values, put a space after the comma.",
+                f"`{whole},{rest}` reads as two values, {whole} and {rest}{zero}. If that is a decimal "
+                f"comma, write {whole}.{rest}; if you mean two values, put a space after the comma.",
             )
 
 

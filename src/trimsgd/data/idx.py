@@ -36,7 +36,8 @@ def read_set(name: str, known: Info, files: IdxFiles, paths: list[Path]) -> list
         images, labels = arrays[index - 1], arrays[index]
         if len(images) != len(labels):
             raise InputError(
-                f"{paths[index - 1]} has {len(images):,} images, but {paths[index]} has {len(labels):,} labels."
+                f"{paths[index - 1]} has {len(images):,} images, "
+                f"but {paths[index]} has {len(labels):,} labels."
             )
         if not np.isin(labels, expected).all():
             raise InputError(

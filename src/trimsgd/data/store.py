@@ -51,8 +51,11 @@ def install(name: str, data_dir: Path, source: Path | None = None) -> Path:
     arrays = None if source is None else _read(name, files, _within(Path(source).expanduser(), files))
     try:
         installed = _read(name, files, folder)
-    except InputError:
-        _write(name, files, folder, arrays)
+    except InputError as damage:
+        try:
+            _write(name, files, folder, arrays)
+        except InputError as error:
+            raise InputError(str(error) if _missing(folder, files) else f"{damage}\n{error}") from None
         return folder
     if arrays is not None and not all(map(np.array_equal, arrays, installed)):
         raise InputError(f"{folder} already holds another sound copy of {name}. Move it away to replace it.")
