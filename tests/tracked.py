@@ -1,0 +1,159 @@
+"""Synthetic studies for the views, and what the stock clients then read from the stores."""
+
+import math
+import os
+import random
+import statistics
+import time
+from itertools import product
+
+from study.ledger import Ledger, Record
+from study.plan import Plan
+from study.space.schema import Optimizer, Space
+from study.trials import Cell, Trial, TrialRun, fingerprint
+from study.views import Views
+from trimsgd.outcome import Outcome
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+DIVERGING = 9.0
+CURVES = ("train_loss", "kept_loss", "held_loss", "held_accuracy", "lr", "trim", "wrong_removed")
+SCORES = ("min_loss", "last_loss", "accuracy", "calibration_error", "scaled_loss", "temperature")
+
+
+def make_plan(lr=(0.1, 0.01, DIVERGING), labels=("sgd",), **changes):
+    settings = {"lr": lr, "noise": (0.05,), "trim_schedule": ("linear",)}
+    optimizers = {label: Optimizer(rule="sgd", settings=settings) for label in labels}
+    fields = {"name": "demo", "datasets": ("digits",), "models": ("nn2",), "epochs": 4, "seeds": 2}
+    space = Space(**fields | changes, optimizers=optimizers)
+    return Plan(space=space, precision="float32", checksums={"digits": {"validation": "v1", "test": "t1"}})
+
+
+def make_run(plan, settings, stage, seed):
+    return TrialRun(stage, seed, fingerprint(settings, stage, seed, plan.space.epochs))
+
+
+def make_trials(plan):
+    """The grid's trials, each with its search runs."""
+    for label, optimizer in plan.space.optimizers.items():
+        for number, point in enumerate(product(*optimizer.settings.values())):
+            settings = dict(zip(optimizer.settings, point, strict=True))
+            runs = [make_run(plan, settings, "search", seed) for seed in range(plan.space.seeds)]
+            yield Trial(Cell("digits", "nn2", label), number, settings, runs)
+
+
+def make_record(plan, trial, run, **scores):
+    draw, diverged = random.Random(run.key), trial.settings["lr"] == DIVERGING
+    epochs = range(1 if diverged else plan.space.epochs)
+    curves = {name: [1 / (1 + epoch) + draw.random() / 10 for epoch in epochs] for name in CURVES}
+    scores |= {"mean_loss": curves["held_loss"][-1]} | {name: draw.random() for name in SCORES}
+    outcome = Outcome("diverged", curves) if diverged else Outcome("finished", curves, scores)
+    provenance = {"torch": "2.14", "python": "3.11", "git_commit": "abc123", "device": "cpu"}
+    return Record(run.key, {"seed": run.seed}, outcome, provenance, time.time() - 1, time.time())
+
+
+def cut(record, epochs):
+    return {name: values[:epochs] for name, values in record.outcome.curves.items()}
+
+
+def play(views, plan, ledger, pause=0.0):
+    """Take a study to its end as a launch does, and return its trials."""
+
+    def train(trial):
+        records = {run: make_record(plan, trial, run) for run in trial.runs if run.key not in ledger}
+        for run, record in records.items():
+            views.progress(trial, run, cut(record, 2))
+        if records:
+            time.sleep(pause)
+            ledger.add(list(records.values()))
+
+    trials = list(make_trials(plan))
+    for trial in trials:
+        if trial.runs[-1].key not in ledger:
+            views.trial(trial)
+        train(trial)
+        trial.value = statistics.fmean(ledger.objective(run.key) for run in trial.runs)
+        trial.state = "complete" if math.isfinite(trial.value) else "diverged"
+        views.trial(trial)
+    for cell in {trial.cell for trial in trials}:
+        best = min((trial for trial in trials if trial.cell == cell), key=lambda trial: trial.value)
+        best.winner = True
+        if plan.space.select_on == "validation":
+            best.runs.append(make_run(plan, best.settings, "final", 100))
+            train(best)
+        views.trial(best)
+    return trials
+
+
+def launch(root, plan, pause=0.0, **options):
+    """Play a whole study, with a report. Returns its trials and every message."""
+    messages, ledger, report = [], Ledger(root), root / "reports" / "report.html"
+    with Views(root, plan, ledger, warn=messages.append, **options) as views:
+        trials = play(views, plan, ledger, pause)
+        report.parent.mkdir(exist_ok=True)
+        report.write_text("<p id=verdict></p><script>verdict.textContent = 'sgd ' + 'won'</script>")
+        views.report(report)
+        problems = views.finish()
+    return trials, messages + problems
+
+
+def mlflow_client(place):
+    from mlflow import MlflowClient
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    for engine in SqlAlchemyStore._engine_map.values():
+        engine.dispose()  # its connections may be to a file that has since been replaced
+    return MlflowClient(place if isinstance(place, str) else f"sqlite:///{place}/mlflow.db")
+
+
+def mlflow_runs(place, name="demo", query="tags.stage != 'report'"):
+    client = mlflow_client(place)
+    experiment = client.get_experiment_by_name(name)
+    return client.search_runs([experiment.experiment_id], query) if experiment else []
+
+
+def history(client, run, metric):
+    return sorted((point.step, point.value) for point in client.get_metric_history(run.info.run_id, metric))
+
+
+def optuna_studies(place, name="demo"):
+    import optuna
+
+    storage = optuna.storages.RDBStorage(place if isinstance(place, str) else f"sqlite:///{place}/optuna.db")
+    names = [found for found in optuna.get_all_study_names(storage) if found.startswith(f"{name}/")]
+    return {found: optuna.load_study(study_name=found, storage=storage) for found in names}
+
+
+def assert_in_line(root, plan, trials, tracking_uri=None, storage=None):
+    """Both stores show exactly these trials, once each, with the ledger's curves."""
+    ledger, name = Ledger(root), plan.space.name
+    client, studies = mlflow_client(tracking_uri or root), optuna_studies(storage or root, name)
+    runs = mlflow_runs(tracking_uri or root, name, "tags.current = 'true'")
+    assert len(runs) == sum(len(trial.runs) for trial in trials)
+    for trial in trials:
+        label = ("/".join(trial.cell), str(trial.number))
+        own = [run for run in runs if (run.data.tags["cell"], run.data.tags["trial"]) == label]
+        assert sorted(run.data.tags["ledger_key"] for run in own) == sorted(run.key for run in trial.runs)
+        for run in own:
+            outcome = ledger.read(run.data.tags["ledger_key"]).outcome
+            assert run.info.status == {"finished": "FINISHED", "diverged": "FAILED"}[outcome.status]
+            assert run.data.tags["winner"] == str(trial.winner).lower()
+            loss = f"{run.data.tags['held_out']}_loss"
+            assert history(client, run, loss) == list(enumerate(outcome.curves["held_loss"]))
+            assert run.data.metrics[loss] == outcome.curves["held_loss"][-1]
+        shown = studies[own[0].data.tags["optuna_study"]].trials
+        assert len(shown) == sum(other.cell == trial.cell for other in trials)
+        found = shown[trial.number]
+        assert (found.params, found.value, found.state.name) == (trial.settings, trial.value, "COMPLETE")
+        pointed = mlflow_runs(tracking_uri or root, name, found.user_attrs["mlflow_filter"])
+        assert {run.info.run_id for run in pointed} == {run.info.run_id for run in own}
+    assert not mlflow_runs(tracking_uri or root, name, "attributes.status = 'RUNNING'")
+    assert all(trial.state.name != "RUNNING" for study in studies.values() for trial in study.trials)
+
+
+def eventually(condition):
+    """The first true result of `condition`."""
+    for _ in range(600):
+        if found := condition():
+            return found
+        time.sleep(0.1)
+    raise AssertionError("waited in vain")
