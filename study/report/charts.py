@@ -1,0 +1,61 @@
+"""Plotly charts as plain dictionaries, which are far quicker to make than its validated objects."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from study.report.page import COLOURS, plain
+from study.results.cells import CellResult
+
+Chart = dict[str, Any]
+Trace = dict[str, Any]
+
+_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down")
+
+
+def short(values: Iterable[float]) -> list[float | None]:
+    """The values to five significant digits, with a gap for each that is not finite."""
+    return [float(f"{value:.5g}") if math.isfinite(value) else None for value in values]
+
+
+def trace(
+    name: str, index: int, x: Iterable[float], y: Iterable[float], mode: str = "lines", **more: Any
+) -> Trace:
+    """A series in the `index`th colour. Those with one name are shown and hidden together."""
+    colour = COLOURS[index % len(COLOURS)]
+    return {
+        "name": plain(name),
+        "legendgroup": name,
+        "x": short(x),
+        "y": short(y),
+        "mode": mode,
+        **more,
+        "line": {"color": colour, "width": 1.6} | more.get("line", {}),
+        "marker": {"color": colour, "size": 6, "symbol": _SYMBOLS[index % len(_SYMBOLS)]}
+        | more.get("marker", {}),
+    }
+
+
+def style(result: CellResult) -> tuple[str, int]:
+    """The name and colour index that the cell's optimizer has in every chart."""
+    return result.cell.optimizer, list(result.space.optimizers).index(result.cell.optimizer)
+
+
+def axis(title: str, *, log: bool = False, **more: Any) -> dict[str, Any]:
+    """An axis. On a logarithmic one, ticks between the powers of ten are written out in full."""
+    scale = {"type": "log", "minorloglabels": "complete", "exponentformat": "power"} if log else {}
+    return {"title": {"text": plain(title)}, **scale, **more}
+
+
+def chart(traces: list[Trace], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> Chart:
+    """The traces on two axes, with a legend."""
+    legend = {"tracegroupgap": 0}
+    return {
+        "data": traces,
+        "layout": {"xaxis": x, "yaxis": y, "showlegend": True, "legend": legend, **layout},
+    }
+
+
+def held_out(result: CellResult) -> str:
+    """The name of the loss that the search minimised."""
+    return f"{result.space.select_on} loss"

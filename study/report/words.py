@@ -1,0 +1,124 @@
+"""Numbers, settings and conclusions in words, the same for every format."""
+
+import math
+from collections.abc import Iterable
+
+from study.results import Results
+from study.results.cells import CellResult
+from study.results.compare import decided, ranking
+from study.results.stats import MIN_SEEDS
+from study.trials import Trial
+from trimsgd.settings import Value
+
+_HEADLINE_SETTINGS = ("lr", "noise", "trim")
+
+
+def number(value: float, half_width: float = math.nan, decimals: int | None = None) -> str:
+    """`value` to four decimals or three significant digits, with its interval, which is rounded up."""
+    if not math.isfinite(value):
+        return "-"
+    if decimals is None and value and not 1e-6 <= abs(value) < 1e5:
+        return f"{value:.3g}" + ("" if math.isnan(half_width) else f" ± {half_width:.2g}")
+    if decimals is None:
+        decimals = max(4, 2 - math.floor(math.log10(abs(value) or 1)))
+    if math.isnan(half_width):
+        return f"{value:.{decimals}f}"
+    return f"{value:.{decimals}f} ± {math.ceil(half_width * 10**decimals) / 10**decimals:.{decimals}f}"
+
+
+def counted(count: int, noun: str) -> str:
+    """`count` with its noun, in the plural where needed."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[str]) -> str:
+    """The names as a list in a sentence."""
+    *first, last = names
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def task(key: tuple[str, str]) -> str:
+    """The name of a data set and model."""
+    return " / ".join(key)
+
+
+def setting(value: Value) -> str:
+    """A setting's value, as it could be typed in a space file."""
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def settings(result: CellResult, trial: Trial | None) -> str:
+    """The trial's η, P and Q, and whatever else the search varied."""
+    if trial is None:
+        return "-"
+    names = dict.fromkeys([*_HEADLINE_SETTINGS, "trim_schedule", *result.varied])
+    if not trial.settings["trim"]:
+        del names["trim_schedule"]
+    return " ".join(f"{name}={setting(trial.settings[name])}" for name in names)
+
+
+def protocol(results: Results) -> str:
+    """What picked the winners, which every table has to say."""
+    if results.space.select_on == "test":
+        return "Settings were selected on test data, so these results are optimistic."
+    return "Settings were selected on validation data, then trained anew with fresh seeds for the test."
+
+
+def progress(results: Results) -> str:
+    """How much of the study is missing; empty if nothing is."""
+    left = sum(result.unfinished for result in results.cells)
+    return f"Unfinished: work is left in {left} of {counted(len(results.cells), 'cell')}." if left else ""
+
+
+def answers(results: Results) -> list[tuple[str, str]]:
+    """For each data set and model, its name and who won, by how much, and whether that is seed noise."""
+    return [(f"{task(key)}:", " ".join(_answer(results, group))) for key, group in results.groups.items()]
+
+
+def _answer(results: Results, group: list[CellResult]) -> Iterable[str]:
+    if not decided(group):
+        waiting = [result.cell.optimizer for result in group if result.unfinished]
+        yield f"No answer yet, as runs of {listed(waiting)} are missing."
+        return
+    order = ranking(group, "mean_test_loss")
+    if len(order) > 1:
+        yield from _contest(results, order)
+        yield from _reversals(order)
+    elif order:
+        loss = number(order[0].values("mean_test_loss").mean())
+        yield f"{order[0].cell.optimizer} reached a mean test loss of {loss}, with no rival to compare it with."
+    if failed := [result.cell.optimizer for result in group if result.status != "finished"]:
+        yield f"There is no result for {listed(failed)}, which diverged."
+
+
+def _contest(results: Results, order: list[CellResult]) -> Iterable[str]:
+    (dataset, model, best), second = order[0].cell, order[1].cell.optimizer
+    tests = results.comparisons
+    tests = tests[(tests.measure == "mean_test_loss") & (tests.dataset == dataset) & (tests.model == model)]
+    tests = tests[tests.better == best]
+    loss, rival = (result.values("mean_test_loss").mean() for result in order[:2])
+    seeds, tied = len(order[0].test_runs), list(tests.worse[~tests.distinguishable])
+    lead = f"{number(rival - loss)} ({1 - loss / rival:.1%}) below" if rival > loss else "level with"
+    facts = f"{number(loss)}, {lead} {second}"
+    if seeds < MIN_SEEDS:
+        yield f"{best} has the lowest mean test loss, {facts}."
+        yield f"With {counted(seeds, 'seed')} there is no telling whether that is more than seed noise."
+    elif tied:
+        yield f"No clear winner. {best} has the lowest mean test loss, {facts},"
+        yield f"but {seeds} seeds cannot tell its lead over {listed(tied)} from seed noise."
+    else:
+        yield f"{best} wins with a mean test loss of {facts}."
+        yield f"Its lead over every rival is more than seed noise ({seeds} paired seeds)."
+
+
+def _reversals(order: list[CellResult]) -> Iterable[str]:
+    changes = []
+    for measure, phrase in (
+        ("test_accuracy", "in accuracy"),
+        ("scaled_test_loss", "after temperature scaling"),
+    ):
+        first = ranking(order, measure)[0]
+        if not math.isclose(first.values(measure).mean(), order[0].values(measure).mean()):
+            changes.append(f"{first.cell.optimizer} comes first {phrase}")
+    if changes:
+        yield f"The order depends on the measure: {listed(changes)}."
