@@ -1,5 +1,9 @@
 """Which devices train, and how much they take on."""
 
+import ctypes
+import platform
+from dataclasses import dataclass
+
 import torch
 
 from trimsgd.errors import InputError
@@ -17,3 +21,36 @@ def resolve(device: str | None) -> list[str]:
     if missing := [name for name in names if name not in gpus]:
         raise InputError(f"There is no device {missing[0]!r} here. PyTorch finds: {', '.join(['cpu', *gpus])}.")
     return names
+
+
+def prepare(device: str) -> None:
+    """Set this process up to train on `device`, as one worker among others."""
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)  # decaying momenta turn denormal, which slows some processors manyfold
+    if device != "cpu":
+        torch.cuda.set_device(device)
+    if platform.libc_ver()[0] == "glibc":
+        # Keep freed blocks. Otherwise each step's large buffers are mapped and faulted in anew.
+        trim_threshold, mmap_threshold = -1, -3
+        for option in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(option, 256 << 20)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What planning needs to know of a device."""
+
+    name: str
+    gpu: bool
+    fast_bfloat16: bool
+    free_memory: int
+
+
+def describe(device: str) -> Hardware:
+    """Look at `device`. Free memory matters on GPUs alone."""
+    if device != "cpu":
+        fast = torch.cuda.get_device_capability(device) >= (8, 0)
+        return Hardware(torch.cuda.get_device_name(device), True, fast, torch.cuda.mem_get_info(device)[0])
+    features = torch.cpu.get_capabilities()
+    fast = bool(features.get("avx512_bf16")) and torch.backends.mkldnn.is_available()
+    return Hardware(f"CPU {features.get('cpu_name') or platform.machine()}", False, fast, 0)

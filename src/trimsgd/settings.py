@@ -103,3 +103,17 @@ class Run:
     lr_schedule: str = "constant"
     weight_decay: float = 0.0
     options: Mapping[str, Value] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Pack:
+    """Runs that train together. Those that stand side by side and have one seed share their batches.
+
+    `compile` spends some seconds on `torch.compile`'s backend for a faster step. `diagnose` adds the
+    curvature measures to each run's scores.
+    """
+
+    recipe: Recipe
+    runs: tuple[Run, ...]
+    compile: bool = False
+    diagnose: bool = False

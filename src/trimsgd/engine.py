@@ -1,0 +1,73 @@
+"""Making a step fast without changing what it computes: compiling it, and replaying it as a CUDA graph."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+from trimsgd.step import Epoch, State
+
+Step = Callable[[State, Epoch], None]
+Call = Callable[[], object]
+
+_compiled: dict[object, Callable[..., Any] | None] = {}
+
+
+def bind(step: Step, state: State, epoch: Epoch, compile: bool, identity: object) -> Call:
+    """A call that applies `step` to these very tensors. `identity` tells one step's code from another's."""
+    tensors, layout = tree_flatten((state, epoch))
+    key = (identity, *((tensor.shape, tensor.dtype, tensor.device) for tensor in tensors))
+    if compile and key not in _compiled:
+        _compiled[key] = _compile(lambda *flat: step(*tree_unflatten(flat, layout)) or (), tensors)
+    fast = _compiled[key] if compile else None
+    call: Call = (lambda: fast(*tensors)) if fast else (lambda: step(state, epoch))
+    return _capture(call, state) if state.position.is_cuda else call
+
+
+def _compile(function: Callable[..., object], tensors: list[torch.Tensor]) -> Callable[..., Any] | None:
+    # Imported here because it takes seconds. Tracing once, instead of through Dynamo, spares every call its guards.
+    from torch import _inductor
+    from torch._dynamo.exc import ShortenTraceback
+    from torch._inductor.exc import CppCompileError, InvalidCxxCompiler
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    graph = make_fx(function, tracing_mode="fake")(*tensors)
+    try:
+        return _inductor.compile(graph, tensors, options={"size_asserts": False, "compile_threads": 1})
+    except (ShortenTraceback, CppCompileError, InvalidCxxCompiler) as error:
+        reason = str(error).strip().splitlines()[0]
+        warnings.warn(f"Training without compiling, which is slower: {reason}", stacklevel=1)
+        return None
+
+
+def _capture(call: Call, state: State) -> Call:
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        _try_out(call, state)  # libraries set themselves up at their first call, which capture does not allow
+    torch.cuda.current_stream().wait_stream(side)
+    with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+        call()
+    return checked(graph.replay, call, state)
+
+
+def checked(replay: Call, plain: Call, state: State) -> Call:
+    """`replay`, if two steps of it change `state` as two plain ones do; else `plain`. `state` is restored."""
+    pairs = zip(_try_out(replay, state), _try_out(plain, state), strict=True)
+    if all(torch.allclose(got, wanted, rtol=1e-5, atol=1e-8, equal_nan=True) for got, wanted in pairs):
+        return replay
+    warnings.warn("A replayed step differs from a plain one; training without CUDA graphs.", stacklevel=1)
+    return plain
+
+
+def _try_out(call: Call, state: State) -> list[torch.Tensor]:
+    tensors = tree_leaves(state)
+    before = [tensor.clone() for tensor in tensors]
+    call()
+    call()
+    after = [tensor.clone() for tensor in tensors]
+    for tensor, old in zip(tensors, before, strict=True):
+        tensor.copy_(old)
+    return after

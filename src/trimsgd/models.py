@@ -1,0 +1,77 @@
+"""The paper's three networks, for packs."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trimsgd import draws, layers
+from trimsgd.errors import InputError
+from trimsgd.products import stored
+
+_LAYERS = {  # channels of the convolutions, widths of the hidden dense layers
+    "nn2": ((), (256, 256)),
+    "nn3": ((), (256, 256, 256)),
+    "lenet": ((20, 50), (500,)),
+}
+
+
+@dataclass(frozen=True)
+class Network:
+    """Pooled convolutions, then dense layers, with ReLU between. `sizes` holds each layer's (out, in)."""
+
+    convolutions: int
+    sizes: tuple[tuple[int, int], ...]
+
+    @classmethod
+    def named(cls, name: str, shape: Sequence[int], classes: int) -> "Network":
+        """The model `name` for examples of `shape` (channels, height, width)."""
+        channels, widths = _LAYERS[name]
+        sizes = []
+        for out in channels:
+            if len(shape) != 3 or min(shape[1:]) <= layers.KERNEL:
+                raise InputError(f"{name} needs images of at least 16×16 pixels.")
+            sizes.append((out, shape[0] * layers.KERNEL**2))
+            shape = (out, *((side - layers.KERNEL + 1) // 2 for side in shape[1:]))
+        sizes += zip((*widths, classes), (math.prod(shape), *widths), strict=True)
+        return cls(len(channels), tuple(sizes))
+
+    def initial(self, seed: int) -> list[Tensor]:
+        """Each layer's weight and bias, uniform within ±1/√in as PyTorch's layers start."""
+        generator = draws.stream(seed, draws.Purpose.WEIGHTS)
+        return [
+            torch.from_numpy(generator.random(shape, dtype=np.float32) * 2 - 1) / math.sqrt(fan_in)
+            for out, fan_in in self.sizes
+            for shape in ((out, fan_in), (out, 1))
+        ]
+
+    def forward(
+        self, weights: Sequence[Tensor], x: Tensor, product: layers.Product
+    ) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
+        """Logits [R, C, B] for inputs [G, B, ...], and the map from their gradient to the weights'."""
+        precision = x.dtype
+        x = x.movedim(1, -1)
+        if self.convolutions:
+            x = stored(x)
+        tape = []
+        for depth in range(len(self.sizes)):
+            layer = layers.conv_pool if depth < self.convolutions else layers.dense
+            y, pull = layer(weights[2 * depth], weights[2 * depth + 1], x, product)
+            tape.append((x, pull))
+            if depth + 1 < len(self.sizes):
+                x = y.relu().to(precision)
+
+        def backward(d_logits: Tensor) -> list[Tensor]:
+            gradients: list[Tensor] = []
+            dy = d_logits.to(precision)
+            for depth, (layer_input, pull) in reversed(list(enumerate(tape))):
+                pulled = pull(dy)
+                gradients[:0] = pulled.weight, pulled.bias
+                if depth:
+                    dy = layers.where_positive(pulled.input(), layer_input)
+            return gradients
+
+        return y, backward
