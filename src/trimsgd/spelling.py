@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from difflib import get_close_matches
+from unicodedata import normalize
 
 # As the paper prints them. Case counts here: PyTorch's ASGD is another method than the paper's aSGD.
 _PAPER_NAMES = {"EMNIST": "emnist-letters", "RMS": "rmsprop", "eSGD": "entropy-sgd", "aSGD": "acc-sgd"}
@@ -9,7 +10,7 @@ _SEPARATORS = str.maketrans("", "", "-_‐‑–")
 
 
 def _bare(name: str) -> str:
-    return "".join(name.casefold().translate(_SEPARATORS).split())
+    return "".join(normalize("NFKC", name).casefold().translate(_SEPARATORS).split())
 
 
 def find(typed: str, names: Collection[str]) -> str | None:

@@ -5,7 +5,7 @@ apply: `5e-3` is a number, `010` is ten, and an optimizer may be labelled `no`.
 """
 
 from dataclasses import dataclass, replace
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import yaml
 
@@ -15,6 +15,12 @@ MAX_DEPTH = 20
 MAX_NODES = 50_000
 """Keys, values, lists and mappings, with each alias counted as all that it stands for."""
 
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels, aliases included."
+_TRAPS = {
+    "\t": "Indent with spaces, not tabs",
+    "\xa0": "Replace the non-breaking spaces with ordinary ones",
+    "```": "Remove the Markdown fence",
+}
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TAGS = {None, "!", *(f"tag:yaml.org,2002:{kind}" for kind in ("str", "int", "float", "bool", "seq", "map"))}
 
@@ -59,21 +65,25 @@ def parse(content: bytes, origin: str, numbered: bool = True) -> Node:
         )
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
-        Node("", origin, mark.line + 1 if mark and numbered else None).refuse("", _explain(error, content))
+        node = Node("", origin, mark.line + 1 if mark and numbered else None)
+        if "nesting depth" in str(error.problem):  # the parser looks ahead, and may meet its own limit first
+            node.refuse("", _TOO_DEEP)
+        if not numbered:
+            node.refuse("", f"not valid YAML: {error.problem}. Quote the whole option if it has spaces.")
+        node.refuse("", _explain(error, content))
 
 
 def _explain(error: yaml.MarkedYAMLError, content: bytes) -> str:
-    mark, start = error.problem_mark, error.context_mark
-    lines = content.splitlines()
-    line = lines[mark.line] if mark and mark.line < len(lines) else b""
-    problem = f"not valid YAML: {error.problem}"
-    if start and mark and start.line != mark.line:
-        problem += f" ({error.context} from line {start.line + 1})"
-    if b"\t" in line[: len(line) - len(line.lstrip())]:
-        return f"{problem}. Indent with spaces, not tabs."
-    if b"\xc2\xa0" in line:
-        return f"{problem}. Replace the non-breaking spaces with ordinary ones."
-    return f"{problem}. Check the indentation, brackets and quotes, and that a space follows each colon."
+    """The parser's complaint, with the lines where it began to read the construct and where it gave up."""
+    lines = content.decode(errors="replace").split("\n")
+    marks = (mark for mark in (error.context_mark, error.problem_mark) if mark and mark.line < len(lines))
+    suspects = {mark.line + 1: lines[mark.line].rstrip("\r") for mark in marks}
+    quoted = " and ".join(f"line {number} (`{shown(line)}`)" for number, line in suspects.items() if line)
+    advice = "Check the indentation, brackets and quotes, and that a space follows each colon"
+    for trap, fix in _TRAPS.items():
+        if any(trap in line for line in suspects.values()):
+            advice = fix
+    return f"not valid YAML: {error.problem}. {advice}{quoted and f': see {quoted}'}."
 
 
 class _Reader:
@@ -123,7 +133,7 @@ class _Reader:
         self.count += count
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
-            node.refuse("", f"nested deeper than the limit of {MAX_DEPTH} levels, aliases included.")
+            node.refuse("", _TOO_DEEP)
         if self.count > MAX_NODES:
             node.refuse("", f"more than the limit of {MAX_NODES:,} keys and values, with aliases expanded.")
 
@@ -139,7 +149,7 @@ class _Reader:
         own: dict[str, Node] = {}
         merged: dict[str, Node] = {}
         while isinstance(event := next(self.events), yaml.NodeEvent):
-            key, value = self.node(event, depth), self.node(next(self.events), depth)
+            key, value = self.node(event, depth), self.node(cast(yaml.NodeEvent, next(self.events)), depth)
             if not isinstance(key.value, str):
                 key.refuse("", "a key must be plain text, not a list or a mapping.")
             if key.value == "<<" and not key.quoted:
