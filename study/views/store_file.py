@@ -51,9 +51,7 @@ class StoreFile:
 
     def connect(self) -> sqlite3.Connection:
         """A new connection. It never creates the file."""
-        db = sqlite3.connect(f"{self.path.as_uri()}?mode=rw", uri=True, timeout=3)
-        db.set_progress_handler(self._interrupted, 1_000_000)
-        return db
+        return sqlite3.connect(f"{self.path.as_uri()}?mode=rw", uri=True, timeout=3)
 
     def prepare(self) -> None:
         """Make sure that a sound database is there."""
@@ -80,6 +78,7 @@ class StoreFile:
             wanted_tables, wanted_revision = _schema(blank)
         try:
             with closing(self.connect()) as db:
+                db.set_progress_handler(self._interrupted, 100_000)
                 if thorough and db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                     return False
                 tables, revision = _schema(db)
