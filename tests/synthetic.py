@@ -2,11 +2,15 @@
 
 import itertools
 import math
+import sys
+import time
+from pathlib import Path
 
 import numpy as np
 
 from study.ledger import Ledger, Record
 from study.plan import Plan
+from study.report import write_report
 from study.space.schema import Optimizer, Range, Space
 from study.state import StudyState
 from study.trials import Cell, Trial, TrialRun, fingerprint
@@ -143,3 +147,11 @@ def _search(space, trials, records, loss, missing):
         if space.select_on == "validation":
             return train(winner, "final", range(FINAL_SEED, FINAL_SEED + space.seeds)) is not None
     return True
+
+
+if __name__ == "__main__":  # time the report at the paper's size, in the folder given
+    folder = Path(sys.argv[1])
+    state, start = build(folder, paper_space()), time.process_time()
+    runs = len(write_report(state, folder).runs)
+    size = (folder / "report.html").stat().st_size
+    print(f"{runs:,} runs: {time.process_time() - start:.1f} s of CPU time, {size / 1e6:.1f} MB")

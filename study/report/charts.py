@@ -42,9 +42,14 @@ def style(result: CellResult) -> tuple[str, int]:
 
 
 def axis(title: str, *, log: bool = False, **more: Any) -> dict[str, Any]:
-    """An axis. On a logarithmic one, ticks between the powers of ten are written out in full."""
-    scale = {"type": "log", "minorloglabels": "complete", "exponentformat": "power"} if log else {}
+    """An axis. A logarithmic one has few ticks, written out in full."""
+    scale = {"type": "log", "tickformat": ".4~g", "nticks": 6} if log else {}
     return {"title": {"text": plain(title)}, **scale, **more}
+
+
+def count_axis(title: str, largest: int) -> dict[str, Any]:
+    """An axis with ticks at whole numbers only."""
+    return axis(title, dtick=1) if largest < 10 else axis(title)
 
 
 def chart(traces: list[Trace], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> Chart:

@@ -60,22 +60,22 @@ def _markdown_cell(cell: Entry) -> str:
 
 def to_latex(tables: Sequence[Table]) -> str:
     """The tables as floats, each shrunk to the page if need be."""
-    lines = [r"% Needs \usepackage{booktabs,adjustbox}"]
+    lines = [r"% Needs \usepackage{booktabs,graphicx}"]
     for table in tables:
         columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
         lines += [
-            r"\begin{table}[htbp]",
+            r"\begin{table}[!htbp]",
             r"\centering",
             rf"\caption{{{_latex(table.caption)}}}",
-            r"\begin{adjustbox}{max width=\linewidth, max totalheight=0.85\textheight}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            r"\resizebox*{!}{\ifdim\totalheight>0.85\textheight0.85\textheight\else\totalheight\fi}{%",
             rf"\begin{{tabular}}{{{columns}}}",
             r"\toprule",
             " & ".join(map(_latex, table.header)) + r" \\",
             r"\midrule",
             *(" & ".join(map(_latex_cell, row)) + r" \\" for row in table.entries),
             r"\bottomrule",
-            r"\end{tabular}",
-            r"\end{adjustbox}",
+            r"\end{tabular}}}",
             r"\end{table}",
             "",
         ]

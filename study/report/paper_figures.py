@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Hashable, Iterable
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from study.report import words
-from study.report.charts import Chart, axis, chart, held_out, style, trace
+from study.report.charts import Chart, Trace, axis, chart, count_axis, held_out, style, trace
 from study.report.page import Figure, plain
 from study.results import Results
 from study.results.cells import CellResult
@@ -78,7 +78,7 @@ def _one_rule(group: list[CellResult]) -> list[_Scored]:
 
 def _rule(trials: list[_Scored]) -> str:
     result = trials[0].result
-    return result.space.optimizers[result.cell.optimizer].rule
+    return f"rule {result.space.optimizers[result.cell.optimizer].rule}"
 
 
 def _curves(results: Results, runs: list[TrialRun]) -> tuple[Floats, dict[str, Floats]]:
@@ -89,12 +89,10 @@ def _curves(results: Results, runs: list[TrialRun]) -> tuple[Floats, dict[str, F
     return kept + 1, {name: np.array([run[name] for run in curves])[:, kept] for name in curves[0]}
 
 
-def _by_epoch(results: Results, traces: list[Chart], loss: str) -> Chart:
+def _by_epoch(results: Results, traces: list[Trace], y: dict[str, Any], **layout: Any) -> Chart:
     if results.space.epochs == 1:
         traces = [series | {"mode": "markers"} for series in traces]
-    return chart(
-        traces, axis("epoch", **({"dtick": 1} if results.space.epochs < 8 else {})), axis(loss, log=True)
-    )
+    return chart(traces, count_axis("epoch", results.space.epochs), y, **layout)
 
 
 def winners_curves(results: Results) -> list[Figure]:
@@ -110,10 +108,8 @@ def winners_curves(results: Results) -> list[Figure]:
             bands.append(band | {"fill": "toself", "fillcolor": band["line"]["color"], "opacity": 0.18})
             lines.append(trace(*style(result), epochs, losses.mean(0)))
         if lines:
-            panels[words.task(key)] = _by_epoch(results, bands + lines, "test loss")
-    caption = (
-        "The winners' test loss (the paper's Fig. 6): the mean over seeds, in a band from lowest to highest."
-    )
+            panels[words.task(key)] = _by_epoch(results, bands + lines, axis("test loss", log=True))
+    caption = "The winners' curves (the paper's Fig. 6): mean over seeds, in a band from lowest to highest."
     return [Figure(caption, panels)]
 
 
@@ -125,26 +121,25 @@ def noise_and_trimming(results: Results) -> list[Figure]:
         drawn = {name: draw(results, trials) for name, trials in tasks.items()}
         return {f"{name}: {panel[0]}": panel[1] for name, panel in drawn.items() if panel}
 
-    loss = held_out(results.cells[0])
     return [
         Figure(
-            "Losses of single training examples at the end of training, under their true labels and under "
-            "noised ones (Fig. 1), for the best trial with label noise.",
+            "The losses of single training examples after training, under their true labels and under noised "
+            "ones (the paper's Fig. 1), for the best trial with label noise.",
             panels(_example_losses),
         ),
         Figure(
-            f"The effect of label noise without trimming (Fig. 2): {loss} (solid) and training loss on the "
-            "noised labels (dotted), for the best trial at each P.",
+            "Label noise without trimming (Fig. 2), for the best trial at each P. Training loss is on the "
+            "noised labels.",
             panels(_noise_curves),
         ),
         Figure(
-            f"Noise and trimming, apart and together (Figs. 3 and 4): {loss} (solid), and training loss of all "
-            "examples (dotted) and of those kept (dashed), for the best trial of each kind.",
+            "Noise and trimming, apart and together (Figs. 3 and 4), for the best trial of each kind. Dotted "
+            "lines are the training loss of the examples that trimming kept.",
             panels(_treatment_curves),
         ),
         Figure(
-            f"Mean {loss} against the label noise P for each trimming ratio Q (Fig. 5), at the best of the "
-            f"other settings. A range of P or Q is cut into {_LEVELS} parts.",
+            "Loss against the label noise P for each trimming ratio Q (Fig. 5), at the best of the other "
+            f"settings. Where P or Q was drawn from a range, it is cut into {_LEVELS} parts.",
             panels(_loss_by_noise),
         ),
     ]
@@ -160,25 +155,25 @@ def _example_losses(results: Results, trials: list[_Scored]) -> tuple[str, Chart
     for index, labels in enumerate(("true", "noised")):
         total = np.sum([run[labels] for run in counts], axis=0)
         shares = 100 * total / total.sum()
-        traces.append(
-            trace(f"{labels} labels", index, middles, shares, line={"shape": "hvh"}, fill="tozeroy")
-        )
-    return best.label, chart(traces, axis("loss of an example", log=True), axis("% of examples"))
+        traces.append(trace(f"{labels} labels", index, middles, shares, line={"shape": "hvh"}))
+    return best.label, chart(
+        traces,
+        axis("loss of an example", log=True, tickformat="", exponentformat="power"),
+        axis("% of examples", rangemode="tozero"),
+    )
 
 
 def _loss_curves(results: Results, trials: dict[str, _Scored], colours: Iterable[int]) -> Chart:
     traces = []
     for (name, scored), index in zip(trials.items(), colours, strict=False):
         epochs, curves = _curves(results, scored.runs)
-        dashes = {"held_loss": "solid", "train_loss": "dot"}
-        if scored.trial.settings["trim"]:
-            dashes["kept_loss"] = "dash"
-        for curve, dash in dashes.items():
-            solid = dash == "solid"
-            line = {"dash": dash, "width": 2 if solid else 1}
-            series = trace(name, index, epochs, curves[curve].mean(0), line=line, showlegend=solid)
-            traces.append(series | {"hovertext": plain(f"{curve}: {scored.label}")})
-    return _by_epoch(results, traces, "loss")
+        for curve in ("held_loss", "train_loss", *(["kept_loss"] if scored.trial.settings["trim"] else [])):
+            held, line = curve == "held_loss", {"dash": "dot" if curve == "kept_loss" else "solid"}
+            series = trace(name, index, epochs, curves[curve].mean(0), line=line, showlegend=held)
+            traces.append(series | {"yaxis": "y2" if held else "y", "hovertext": plain(scored.label)})
+    training = axis("training loss", log=True, domain=[0, 0.44])
+    held_axis = axis(held_out(results.cells[0]), log=True, domain=[0.5, 1])
+    return _by_epoch(results, traces, training, yaxis2=held_axis, height=500)
 
 
 def _noise_curves(results: Results, trials: list[_Scored]) -> tuple[str, Chart] | None:

@@ -8,9 +8,9 @@ from study.results.stats import MIN_SEEDS
 from study.space import to_yaml
 
 _FLAGS = {
-    "edge": "Winner at the edge of its range: a wider range might do better.",
-    "budget": "Unequal budgets: the figure under Tuning compares them at an equal number of trials.",
-    "diverged": "Diverged runs: a trial with a diverged seed cannot win.",
+    "edge": ("a winner at the edge of its range", "a wider range might do better"),
+    "budget": ("an unequal budget", "the first figure under Tuning compares equal numbers of trials"),
+    "diverged": ("diverged runs", "a trial with a diverged seed cannot win"),
 }
 
 
@@ -19,13 +19,13 @@ def report_page(results: Results) -> str:
     space = results.space
     mean, minimum, winners = tables.best_of(results)
     sections: dict[str, list[Block]] = {
-        "Answer": [Items(words.answers(results)), tables.caption(results)],
+        "Answer": [Items(words.answers(results)), tables.caption(results, _flag_count(results))],
         "What is missing": _missing(results),
         "Test loss": [mean, minimum, *study_figures.seeds(results), *paper_figures.winners_curves(results)],
         "Accuracy and calibration": _other_measures(results),
+        "Overall": _overall(results),
         "Winning settings": [winners],
         "Flags": _flags(results),
-        "Overall": _overall(results),
         "Tuning": _about_search(
             results,
             [
@@ -53,6 +53,16 @@ def report_page(results: Results) -> str:
     return render_page(f"Study: {space.name}", shown, " · ".join(facts))
 
 
+def _flag_count(results: Results) -> str:
+    cells = results.flags.drop_duplicates(["dataset", "model", "optimizer", "flag"]).flag.value_counts()
+    found = [
+        f"{phrase} in {words.counted(cells[flag], 'cell')}"
+        for flag, (phrase, _) in _FLAGS.items()
+        if flag in cells
+    ]
+    return f"Flagged below: {words.listed(found)}." if found else ""
+
+
 def _missing(results: Results) -> list[Block]:
     rows = [_missing_row(result) for result in results.cells if result.unfinished]
     header = [
@@ -64,8 +74,8 @@ def _missing(results: Results) -> list[Block]:
         f"Its {results.space.select_on} loss",
     ]
     caption = (
-        "Launch the study again to finish these cells. More runs than those waiting may follow, as the search "
-        "and the final runs depend on earlier results."
+        "Launch the study again to finish these cells. More runs than those waiting may follow, as the "
+        "search and the final runs depend on earlier results."
     )
     return [Table(caption, [*header, "Runs ended", "Runs waiting"], rows, labels=5)] if rows else []
 
@@ -93,8 +103,8 @@ def _other_measures(results: Results) -> list[Block]:
         "temperature fitted on the other half.",
     }
     return [
-        "Test loss rewards calibration as well as being right, so a lead in it may vanish once the logits are "
-        f"rescaled. These are the same winners at their last epoch. {tables.legend(results)}",
+        "Test loss rewards calibration as well as being right, so a lead in it may vanish once the logits "
+        f"are rescaled. These are the same winners at their last epoch. {tables.legend(results)}",
         *(tables.overview(results, measure, caption) for measure, caption in captions.items()),
     ]
 
@@ -102,13 +112,15 @@ def _other_measures(results: Results) -> list[Block]:
 def _flags(results: Results) -> list[Block]:
     flags = results.flags
     if flags.empty:
+        if not any(result.searched for result in results.cells):
+            return []
         return ["No winner lies at the edge of its range, no budgets are unequal and no run has diverged."]
     blocks: list[Block] = []
-    for flag, caption in _FLAGS.items():
+    for flag, (phrase, meaning) in _FLAGS.items():
         by_cell = flags[flags.flag == flag].groupby(["dataset", "model", "optimizer"], sort=False).detail
         if rows := [[*cell, "; ".join(details)] for cell, details in by_cell]:
             header = ["Data set", "Model", "Optimizer", "Finding"]
-            blocks.append(Table(caption, header, rows, labels=4))
+            blocks.append(Table(f"Cells with {phrase}: {meaning}.", header, rows, labels=4))
     return blocks
 
 
@@ -127,9 +139,9 @@ def _overall(results: Results) -> list[Block]:
     ]
     caption = tables.caption(
         results,
-        f"Mean rank by test loss over {words.counted(ranks.tasks.iloc[0], 'pair')} of data set and model, and the "
-        "probability of improvement: how often the row's optimizer beat the column's on the same data, model "
-        "and seed. An optimizer that diverged comes last. These describe the runs; they are not tests.",
+        f"Mean rank by test loss over {words.counted(ranks.tasks.iloc[0], 'pair')} of data set and model, "
+        "and the probability of improvement: how often the row's optimizer beat the column's on the same "
+        "data, model and seed. An optimizer that diverged comes last. These describe; they are not tests.",
     )
     return [Table(caption, ["Optimizer", "Mean rank", *(f"over {name}" for name in ranks.optimizer)], rows)]
 
@@ -140,8 +152,8 @@ def _about_search(results: Results, figures: list[Figure]) -> list[Block]:
     note = f"These figures show the search runs, scored on {results.space.select_on} data."
     if results.space.search.race:
         note += (
-            " Racing gave the trials unequal numbers of seeds, so trials are scored here only on the seeds that "
-            "all of them had. That is noisier than the table, and the best trial here need not be the winner."
+            " Racing gave the trials unequal numbers of seeds, so they are scored here only on the seeds "
+            "that all of them had. That is noisier than the table, and the best here need not be the winner."
         )
     return [note, *figures]
 
@@ -149,9 +161,9 @@ def _about_search(results: Results, figures: list[Figure]) -> list[Block]:
 def _method(results: Results) -> list[Block]:
     if results.space.select_on == "test":
         selection = (
-            "The runs that picked each winner are the runs reported, which flatters it, and more so the more "
-            "trials it was picked from. Intervals and p-values are therefore corrected for that number of trials "
-            "(Bonferroni). The means themselves remain optimistic."
+            "The runs that picked each winner are the runs reported, which flatters it, and more so the "
+            "more trials it was picked from. Intervals and p-values are therefore corrected for that number "
+            "of trials (Bonferroni). The means themselves remain optimistic."
         )
     else:
         selection = (
@@ -159,14 +171,14 @@ def _method(results: Results) -> list[Block]:
             "training set with fresh seeds, and only those runs saw the test set."
         )
     tests = (
-        "Runs with the same seed share their random draws, so differences are tested seed by seed. As the best "
-        "is only known afterwards, Holm's correction covers every pair of optimizers on every data set and "
-        "model: for each measure, the chance of any false claim in the whole study is at most 5%, if "
+        "Runs with the same seed share their random draws, so differences are tested seed by seed. As the "
+        "best is only known afterwards, Holm's correction covers every pair of optimizers on every data set "
+        "and model: for each measure, the chance of any false claim in the whole study is at most 5%, if "
         f"differences between seeds are roughly normal. Fewer than {MIN_SEEDS} seeds support no claim."
     )
     limits = (
         "Intervals and tests cover seed noise for these settings on this test set. They do not cover another "
-        "test set or another search. “Not distinguishable” does not mean equal: more seeds may tell them apart."
+        "test set or another search. “Not distinguishable” does not mean equal: more seeds may separate them."
     )
     return [Items([("Selection.", selection), ("Tests.", tests), ("Limits.", limits)])]
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from study.report import words
-from study.report.charts import Chart, axis, chart, held_out, short, style, trace
+from study.report.charts import Trace, axis, chart, count_axis, held_out, short, style, trace
 from study.report.page import Figure, plain
 from study.results import Results
 from study.results.cells import CellResult
@@ -13,6 +13,9 @@ from study.results.compare import ranking
 from study.results.stats import Floats
 from study.results.tuning import EXCHANGEABLE, level_scores
 from study.space.schema import Range
+
+_SPAN = 10
+"""The tuning figures show losses up to this many times the best, or one bad trial would flatten the rest."""
 
 
 def seeds(results: Results) -> list[Figure]:
@@ -39,8 +42,8 @@ def seeds(results: Results) -> list[Figure]:
             height=90 + 28 * len(names),
         )
     caption = (
-        "Every seed behind the table: each rival's mean test loss minus the best optimizer's on the same seed. "
-        "Left of zero, the rival did better."
+        "Every seed behind the table: each rival's mean test loss minus the best optimizer's on the same "
+        "seed. Left of zero, the rival did better."
     )
     return [Figure(caption, panels)]
 
@@ -56,13 +59,16 @@ def budget(results: Results) -> list[Figure]:
                 trace(*style(result), curve.trials, curve.best_objective, "lines+markers", marker={"size": 4})
                 for result, curve in drawn
             ]
-            x = axis("trials", **({"dtick": 1} if longest < 8 else {}))
-            panels[words.task(key)] = chart(traces, x, axis(f"best {held_out(group[0])}", log=True))
+            y = axis(f"best {held_out(group[0])}", log=True)
+            losses = np.concatenate([curve.best_objective for _, curve in drawn])
+            if 0 < _SPAN * losses.min() < losses[np.isfinite(losses)].max(initial=0):
+                y["range"] = np.log10([0.9 * losses.min(), _SPAN * losses.min()]).tolist()
+            panels[words.task(key)] = chart(traces, count_axis("trials", longest), y)
     if results.space.search.sampler in EXCHANGEABLE:
         caption = (
-            "Expected best loss against the tuning budget: the exact mean over all subsets of that many trials. "
-            "Read upwards from one budget to compare grids of unequal size. A curve starts at the first budget "
-            "that is sure to include a trial that did not diverge."
+            "Expected best loss against the tuning budget: the exact mean over all subsets of that many "
+            "trials. Read upwards from one budget to compare grids of unequal size. A curve starts at the "
+            "first budget that is sure to include a trial that did not diverge."
         )
     else:
         caption = "Best loss so far against the tuning budget, in the order of this one search."
@@ -76,23 +82,28 @@ def sensitivity(results: Results) -> list[Figure]:
         cells = list(level_scores(group))
         finite = [score for _, scores in cells for score in scores if math.isfinite(score)]
         if finite and any("lr" in result.varied for result, _ in cells):
-            traces = [series for cell in cells for series in _by_rate(*cell, ceiling=1.15 * max(finite))]
-            x = axis("learning rate η", log=True, minorloglabels="none")
+            limit = min(max(finite), _SPAN * min(finite))
+            traces = [series for cell in cells for series in _by_rate(*cell, limit)]
+            x = axis("learning rate η", log=True, nticks=4)
             panels[words.task(key)] = chart(traces, x, axis(held_out(group[0]), log=True))
     caption = (
-        "Sensitivity to the learning rate. Each dot is a trial; where η is a list, a line joins the best trial "
-        "at each value. Crosses along the top are trials that diverged."
+        "Sensitivity to the learning rate. Each dot is a trial; where η is a list, a line joins the best "
+        f"trial at each value. Crosses along the top are trials that diverged or ended above {_SPAN} times "
+        "the best loss."
     )
     return [Figure(caption, panels)]
 
 
-def _by_rate(result: CellResult, scores: Floats, ceiling: float) -> list[Chart]:
+def _by_rate(result: CellResult, scores: Floats, limit: float) -> list[Trace]:
     rates = np.array([trial.settings["lr"] for trial in result.trials], dtype=float)
+    scores = np.where(scores > limit, np.inf, scores)
     labels = [plain(words.settings(result, trial)) for trial in result.trials]
     dots = trace(*style(result), rates, scores, "markers", hovertext=labels)
-    lost = np.unique(rates[np.isinf(scores)])
-    crosses = trace(*style(result), lost, [ceiling] * len(lost), "markers", marker={"symbol": "x", "size": 8})
-    crosses |= {"showlegend": False, "hovertext": "diverged", "hoverinfo": "x+text+name"}
+    lost, counts = np.unique(rates[np.isinf(scores)], return_counts=True)
+    cross = {"symbol": "x", "size": 8}
+    crosses = trace(*style(result), lost, [1.15 * limit] * len(lost), "markers", marker=cross)
+    crosses |= {"showlegend": False, "hoverinfo": "x+text+name"}
+    crosses["hovertext"] = [f"{words.counted(count, 'trial')} off the scale" for count in counts]
     if isinstance(result.space.optimizers[result.cell.optimizer].settings["lr"], Range):
         return [dots, crosses]
     levels = np.unique(rates)
@@ -115,11 +126,11 @@ def importance(results: Results) -> list[Figure]:
                 ["" if math.isnan(share) else f"{share:.0%}" for share in row] for row in shares.to_numpy()
             ],
             "texttemplate": "%{text}",
-            "textfont": {"size": 12},
-            "colorscale": [[0, "#f3f8fc"], [1, "#0b5c94"]],
+            "textfont": {"size": 12, "color": "#212529"},
+            "colorscale": [[0, "#f3f8fc"], [1, "#5aa9dd"]],
             **{"zmin": 0, "zmax": 1, "xgap": 2, "ygap": 2, "showscale": False, "hoverinfo": "skip"},
         }
-        names = axis("", type="category", showgrid=False, showline=False, dtick=1)
+        names = axis("", type="category", showgrid=False, showline=False, ticks="", dtick=1)
         panels[words.task(key)] = chart(
             [heatmap],
             names,
@@ -128,8 +139,8 @@ def importance(results: Results) -> list[Figure]:
             height=90 + 26 * len(shares),
         )
     caption = (
-        "Parameter importance: the share of the variance in the trials' ranks that each setting explains alone. "
-        "The rest is interaction and seed noise. It holds for the ranges searched, not in general."
+        "Parameter importance: the share of the variance in the trials' ranks that each setting explains "
+        "alone. The rest is interaction and seed noise. It holds for the ranges searched, not in general."
     )
     return [Figure(caption, panels)]
 
@@ -161,5 +172,5 @@ def curvature(results: Results) -> list[Figure]:
         caption = (
             f"{words.task(key)}: curvature at the end of training against test loss, a dot per winner's seed."
         )
-        figures.append(Figure(caption, panels, columns=4))
+        figures.append(Figure(caption, panels, columns=2))
     return figures

@@ -23,13 +23,13 @@ def legend(results: Results, best: str = "Bold") -> str:
     """What the intervals and the marks mean."""
     if results.space.seeds < MIN_SEEDS:
         return (
-            f"{best} is the best mean and no more: {words.counted(results.space.seeds, 'seed')} cannot support "
-            f"an interval or a test, which take {MIN_SEEDS}."
+            f"{best} is the best mean and no more: {words.counted(results.space.seeds, 'seed')} cannot "
+            f"support an interval or a test, which take {MIN_SEEDS}."
         )
     picked = ", widened for the selection" if results.space.select_on == "test" else ""
     return (
-        f"± is a 95% interval over {results.space.seeds} seeds{picked}. {best} is best; † is not distinguishable "
-        "from it (paired t-tests, Holm's correction over all pairs in the study, 5%)."
+        f"± is a 95% interval over {results.space.seeds} seeds{picked}. {best} is best; † is not "
+        "distinguishable from it (paired t-tests, Holm's correction over all pairs in the study, 5%)."
     )
 
 
@@ -39,7 +39,7 @@ def caption(results: Results, *sentences: str) -> str:
 
 
 def overview(results: Results, measure: str, *sentences: str) -> Table:
-    """One measure in the shape of the paper's Table 1: a row per data set and model, a column per optimizer."""
+    """One measure, as in the paper's Table 1: a row per data set and model, a column per optimizer."""
     rows: dict[tuple[str, str], list[str | Entry]] = {key: [*key] for key in results.groups}
     for row in results.table.itertuples():
         rows[row.dataset, row.model].append(entry(row, measure))
@@ -50,7 +50,7 @@ def overview(results: Results, measure: str, *sentences: str) -> Table:
 def best_of(results: Results) -> list[Table]:
     """Mean test loss, minimum test loss, and the winning settings with each optimizer's budget."""
     mean = "Mean test loss, over the last tenth of the epochs and the seeds."
-    winners = [
+    winners: list[list[str | Entry]] = [
         [
             *result.cell,
             words.settings(result, result.winner),

@@ -43,7 +43,7 @@ def task(key: tuple[str, str]) -> str:
 
 
 def setting(value: Value) -> str:
-    """A setting's value, as it could be typed in a space file."""
+    """A setting's value, to four significant digits."""
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
@@ -86,7 +86,7 @@ def _answer(results: Results, group: list[CellResult]) -> Iterable[str]:
         yield from _reversals(order)
     elif order:
         loss = number(order[0].values("mean_test_loss").mean())
-        yield f"{order[0].cell.optimizer} reached a mean test loss of {loss}, with no rival to compare it with."
+        yield f"{order[0].cell.optimizer} reached a mean test loss of {loss}, with no rival."
     if failed := [result.cell.optimizer for result in group if result.status != "finished"]:
         yield f"There is no result for {listed(failed)}, which diverged."
 
@@ -98,7 +98,7 @@ def _contest(results: Results, order: list[CellResult]) -> Iterable[str]:
     tests = tests[tests.better == best]
     loss, rival = (result.values("mean_test_loss").mean() for result in order[:2])
     seeds, tied = len(order[0].test_runs), list(tests.worse[~tests.distinguishable])
-    lead = f"{number(rival - loss)} ({1 - loss / rival:.1%}) below" if rival > loss else "level with"
+    lead = f"{1 - loss / rival:.1%} below the {number(rival)} of" if rival > loss else "level with"
     facts = f"{number(loss)}, {lead} {second}"
     if seeds < MIN_SEEDS:
         yield f"{best} has the lowest mean test loss, {facts}."

@@ -125,7 +125,7 @@ def read_groups(state: StudyState) -> tuple[Groups, Counter[tuple[str, str]]]:
 
 
 def frame(rows: list[tuple[Row, Settings]], columns: list[str]) -> pd.DataFrame:
-    """A table with `columns`, then the rules' own settings. One that is named like a column gains a prefix."""
+    """A table with `columns`, then the rules' own settings. One named like a column gains a prefix."""
     taken = set(columns) - set(COMMON)
     merged = [
         row | {f"setting_{name}" if name in taken else name: value for name, value in settings.items()}

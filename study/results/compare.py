@@ -120,7 +120,7 @@ def ranks_frame(groups: Groups) -> pd.DataFrame:
 
 
 def improvement_frame(groups: Groups) -> pd.DataFrame:
-    """A row per ordered pair: the share of tasks and seeds on which `optimizer` beats `over`; ties count half."""
+    """For each pair, the share of tasks and seeds on which `optimizer` beats `over`; ties count half."""
     tasks = _losses(groups)
     rows = [
         (a, b, np.mean([((task[a] < task[b]) + (task[a] == task[b]) / 2).mean() for task in tasks]))

@@ -56,7 +56,7 @@ def budget_frame(groups: Groups) -> pd.DataFrame:
 
 
 def importance_frame(groups: Groups) -> pd.DataFrame:
-    """A row per cell and varied setting: the share of the variance in trials' ranks that it explains alone."""
+    """A row per cell and varied setting: the share of the variance in trials' ranks that it explains."""
     rows = []
     for group in groups.values():
         for result, scores in level_scores(group):
