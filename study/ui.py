@@ -34,6 +34,7 @@ _EXPERIMENTS = """
         USING (experiment_id)
     WHERE lifecycle_stage = 'active' AND experiment_id != 0 GROUP BY experiment_id
 """
+_print_now = partial(print, flush=True)
 
 
 class ServerStopped(RuntimeError):
@@ -44,7 +45,7 @@ def serve(
     root: Path,
     mlflow_port: int = 5000,
     optuna_port: int = 8080,
-    say: Callable[[str], None] = partial(print, flush=True),
+    say: Callable[[str], None] = _print_now,
 ) -> None:
     """Run a UI for each store under `root`, and `say` its links. Port 0 stands for any free port.
 

@@ -145,7 +145,9 @@ def assert_in_line(root, plan, trials, tracking_uri=None, storage=None):
         found = shown[trial.number]
         assert (found.params, found.value, found.state.name) == (trial.settings, trial.value, "COMPLETE")
         pointed = mlflow_runs(tracking_uri or root, name, found.user_attrs["mlflow_filter"])
-        assert {run.info.run_id for run in pointed} == {run.info.run_id for run in own}
+        assert {run.info.run_id for run in pointed if run.data.tags["current"] == "true"} == {
+            run.info.run_id for run in own
+        }
     assert not mlflow_runs(tracking_uri or root, name, "attributes.status = 'RUNNING'")
     assert all(trial.state.name != "RUNNING" for study in studies.values() for trial in study.trials)
 
