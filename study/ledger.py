@@ -1,7 +1,8 @@
 """The finished runs on disk: one JSON Lines file per pack, written once and never changed.
 
 A file's first line maps each run's key to its objective (null if it diverged); a line per run follows, in
-that order. Whole packs land at once, so an interrupted study forms the same packs when it goes on.
+that order. Whole packs land at once, so an interrupted study forms the same packs when it goes on. Records
+with curvature measures are in `*.diagnosed.jsonl`, and stand in for those of the same key without.
 """
 
 import json
@@ -18,6 +19,7 @@ from trimsgd.errors import InputError
 from trimsgd.outcome import Outcome
 
 FORMAT = 1
+_DIAGNOSED = ".diagnosed.jsonl"
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,15 @@ class Ledger:
         """The run's mean held-out loss over its last tenth of epochs; infinite if it diverged."""
         return self._index[key][0]
 
+    def diagnosed(self, key: str) -> bool:
+        """Whether the run has finished and has been through the curvature measures."""
+        return key in self._index and self._index[key][1].endswith(_DIAGNOSED)
+
+    def stamp(self, key: str) -> object:
+        """A value that changes when the record under `key` does, at far less cost than reading it."""
+        objective, name, _ = self._index[key]
+        return objective, name, (self.folder / "packs" / name).stat().st_size
+
     def read(self, key: str) -> Record:
         """The whole record of a finished run."""
         _, name, line = self._index[key]
@@ -60,17 +71,18 @@ class Ledger:
         if not (self.folder / "format").exists():
             write_text(self.folder / "format", f"{FORMAT}\n")
 
-    def add(self, records: Sequence[Record]) -> None:
+    def add(self, records: Sequence[Record], diagnosed: bool = False) -> None:
         """Store the runs of one pack: all of them, or none if the write is cut short."""
         header = {record.key: record.outcome.scores.get("mean_loss") for record in records}
-        name = f"{fingerprint(*header)}.jsonl"
+        name = fingerprint(*header) + (_DIAGNOSED if diagnosed else ".jsonl")
         lines = [json.dumps(line, allow_nan=False) for line in (header, *map(asdict, records))]
         write_text(self.folder / "packs" / name, "\n".join(lines) + "\n")
         self._note(name, header)
 
     def _note(self, name: str, header: dict[str, float | None]) -> None:
         for line, (key, objective) in enumerate(header.items(), 1):
-            self._index[key] = (math.inf if objective is None else objective, name, line)
+            if not self.diagnosed(key):
+                self._index[key] = (math.inf if objective is None else objective, name, line)
 
     def _line(self, path: Path, number: int) -> dict[str, Any]:
         with path.open("rb") as file:

@@ -2,11 +2,11 @@
 
 import ctypes
 import platform
-from dataclasses import dataclass
 
 import torch
 
 from trimsgd.errors import InputError
+from trimsgd.hardware import Hardware
 
 
 def resolve(device: str | None) -> list[str]:
@@ -19,7 +19,9 @@ def resolve(device: str | None) -> list[str]:
         return gpus
     names = list(dict.fromkeys(name.strip() for name in wanted.split(",")))
     if missing := [name for name in names if name not in gpus]:
-        raise InputError(f"There is no device {missing[0]!r} here. PyTorch finds: {', '.join(['cpu', *gpus])}.")
+        raise InputError(
+            f"There is no device {missing[0]!r} here. PyTorch finds: {', '.join(['cpu', *gpus])}."
+        )
     return names
 
 
@@ -36,21 +38,13 @@ def prepare(device: str) -> None:
             ctypes.CDLL(None).mallopt(option, 256 << 20)
 
 
-@dataclass(frozen=True)
-class Hardware:
-    """What planning needs to know of a device."""
-
-    name: str
-    gpu: bool
-    fast_bfloat16: bool
-    free_memory: int
-
-
-def describe(device: str) -> Hardware:
-    """Look at `device`. Free memory matters on GPUs alone."""
-    if device != "cpu":
-        fast = torch.cuda.get_device_capability(device) >= (8, 0)
-        return Hardware(torch.cuda.get_device_name(device), True, fast, torch.cuda.mem_get_info(device)[0])
+def describe(device: str | None, cores: int) -> Hardware:
+    """Look at the devices that `device` stands for, on a machine with that many cores."""
+    names = tuple(resolve(device))
+    if names != ("cpu",):
+        fast = all(torch.cuda.get_device_capability(name) >= (8, 0) for name in names)
+        free = torch.cuda.mem_get_info(names[0])[0]
+        return Hardware(torch.cuda.get_device_name(names[0]), names, len(names), fast, free)
     features = torch.cpu.get_capabilities()
     fast = bool(features.get("avx512_bf16")) and torch.backends.mkldnn.is_available()
-    return Hardware(f"CPU {features.get('cpu_name') or platform.machine()}", False, fast, 0)
+    return Hardware(f"CPU, {features.get('cpu_name') or platform.machine()}", names, cores, fast)

@@ -1,5 +1,6 @@
 """Making a step fast without changing what it computes: compiling it, and replaying it as a CUDA graph."""
 
+import logging
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -27,12 +28,13 @@ def bind(step: Step, state: State, epoch: Epoch, compile: bool, identity: object
 
 
 def _compile(function: Callable[..., object], tensors: list[torch.Tensor]) -> Callable[..., Any] | None:
-    # Imported here because it takes seconds. Tracing once, instead of through Dynamo, spares every call its guards.
+    # These take seconds to import. Tracing once, instead of through Dynamo, spares every call its guards.
     from torch import _inductor
     from torch._dynamo.exc import ShortenTraceback
     from torch._inductor.exc import CppCompileError, InvalidCxxCompiler
     from torch.fx.experimental.proxy_tensor import make_fx
 
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it remarks on a missing GPU
     graph = make_fx(function, tracing_mode="fake")(*tensors)
     try:
         return _inductor.compile(graph, tensors, options={"size_asserts": False, "compile_threads": 1})

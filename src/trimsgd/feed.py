@@ -77,7 +77,9 @@ class Feed:
         order, uniforms, substitutes, starts, signs = (
             self._tensor(part, axis=1) for part in zip(*(drawn[seed] for seed in self.seeds), strict=True)
         )
-        noise = torch.tensor([run.noise for run in self.pack.runs], device=self.device).view(-1, self.sharing, 1)
+        noise = torch.tensor([run.noise for run in self.pack.runs], device=self.device).view(
+            -1, self.sharing, 1
+        )
         true = self.data.train_y[order][:, :, None]
         labels = noise_labels(true, noise, uniforms[:, :, None], substitutes[:, :, None])
         coefficients = self._coefficients(epoch, signs.cpu().repeat_interleave(self.sharing, 1))

@@ -11,6 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from trimsgd.opaque import opaque
+
 Product = Callable[[Tensor, Tensor], Tensor]
 KERNEL = 5
 
@@ -96,6 +98,7 @@ def _route(dy: Tensor, pairs: Tensor, axis: int) -> Tensor:
     return torch.stack([dy - to_second, to_second], axis)
 
 
+@opaque(torch.Tag.needs_contiguous_strides)
 def _overlap(parts: Tensor, axis: int, size: int) -> Tensor:
     """Add up the shifted copies on the third axis of `parts`, into `size` places along `axis`."""
     shape = list(parts[:, :, 0].shape)

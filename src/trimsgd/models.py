@@ -10,7 +10,7 @@ from torch import Tensor
 
 from trimsgd import draws, layers
 from trimsgd.errors import InputError
-from trimsgd.products import stored
+from trimsgd.opaque import stored
 
 _LAYERS = {  # channels of the convolutions, widths of the hidden dense layers
     "nn2": ((), (256, 256)),

@@ -44,7 +44,7 @@ def histogram(example_losses: Tensor) -> list[list[int]]:
 
 
 def _inverse_temperature(logits: Tensor, labels: Tensor) -> Tensor:
-    """The loss is convex in β = 1/T. Newton's method finds its minimum, and bisects when a step overshoots."""
+    """The loss is convex in β = 1/T. Newton's method finds its minimum, bisecting where it overshoots."""
     margins = logits - logits.gather(1, labels.expand(len(logits), 1, -1))
     beta = logits.new_ones(len(logits), 1, 1)
     low, high = (beta / temperature for temperature in reversed(_TEMPERATURES))

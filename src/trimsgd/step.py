@@ -16,7 +16,9 @@ class State(NamedTuple):
     """What a step changes. R runs lie on the first axis."""
 
     weights: list[Tensor]  # float32
-    rounded: dict[int, Tensor]  # by position, the weight matrices in the products' precision, if that is lower
+    rounded: dict[
+        int, Tensor
+    ]  # by position, the weight matrices in the products' precision, if that is lower
     rule: list[Named]
     totals: Tensor  # [3, R, B] over the epoch: loss, weighted loss, wrong labels removed
     position: Tensor  # [1], the step within the epoch; 0 again after its last

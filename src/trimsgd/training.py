@@ -172,7 +172,9 @@ class Training:
         )
         order, uniforms, substitutes = (torch.from_numpy(part[0]).to(self.feed.device) for part in drawn)
         logits, true = self._logits(self.data.train_x[order]), self.data.train_y[order]
-        noised = noise_labels(true, logits.new_tensor([[run.noise] for run in self.pack.runs]), uniforms, substitutes)
+        noised = noise_labels(
+            true, logits.new_tensor([[run.noise] for run in self.pack.runs]), uniforms, substitutes
+        )
         return {
             name: scores.histogram(scores.losses(logits, labels))
             for name, labels in (("true", true), ("noised", noised))

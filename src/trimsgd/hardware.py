@@ -1,0 +1,19 @@
+"""What planning needs to know of the devices, in a form that does not need torch."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """`count` cores or GPUs of one kind. `devices` are their names for torch; `free_memory` is a GPU's."""
+
+    name: str
+    devices: tuple[str, ...]
+    count: int
+    fast_bfloat16: bool
+    free_memory: int = 0
+
+    @property
+    def gpu(self) -> bool:
+        """Whether these are GPUs."""
+        return self.devices != ("cpu",)

@@ -1,0 +1,81 @@
+"""`launch`: bring a study to its end, wherever it stands."""
+
+import shlex
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from rich.console import Console
+
+from study import planning
+from study.ledger import Ledger
+from study.lock import writing
+from study.plan import Plan, archive_plan, cells, read_plan, report_folder
+from study.planning import Options
+from study.replay import state_of
+from study.run import checkpoints
+from study.run.coordinator import Coordinator
+from study.run.local import LocalExecutor
+from study.run.progress import Progress
+from study.run.tasks import Executor
+from study.search.cell import replay
+from study.space import Space
+from study.state import StudyState
+from study.views import Views
+
+
+def launch(space: Space, options: Options, console: Console) -> bool:
+    """Train what the study lacks, and write its report. False if a pack had to be given up."""
+    root = options.root
+    with writing(root, f"the study {space.name}"):
+        ledger, earlier = Ledger(root), read_plan(root, space.name)
+        plan = planning.draft(space, earlier, options)
+        with closing(_executor(plan, options, console.print)) as executor:
+            if not earlier or not all(search.done for search in replay(plan, ledger, cells(space))):
+                planning.settle(plan, executor.hardware(), not earlier, options.pack_size)
+                workers = f"{executor.size()} × {executor.hardware().name}"
+                console.print(
+                    f"Study {space.name}: {len(cells(space))} cells on {workers}, in {plan.precision}."
+                )
+            if earlier and (edits := planning.edits(earlier, plan)):
+                console.print("Changed since the last launch; runs that are still the same are reused:")
+                console.print(*(f"  {line}" for line in edits), sep="\n")
+                archive_plan(root, earlier)
+
+            with Views(root, plan, ledger, options.tracking_uri, options.storage, console.print) as views:
+                ledger.create()
+                with Progress(plan, console) as progress:
+                    coordinator = Coordinator(
+                        root, plan, ledger, executor, views, progress, options.data_dir, console.print
+                    )
+                    coordinator.run()
+                executor.close()
+                console.print(progress.summary())
+                if not coordinator.failures:
+                    checkpoints.clear(root, space.name)
+                views.report(
+                    report(state_of(plan, ledger, list(coordinator.searches.values())), root, console)
+                )
+                problems = views.finish()
+    console.print(f"MLflow and Optuna: python -m study ui --root {shlex.quote(str(root))}", soft_wrap=True)
+    for message in problems + coordinator.failures:
+        console.print(message, style="red")
+    return not coordinator.failures
+
+
+def report(state: StudyState, root: Path, console: Console) -> Path:
+    """Write a study's tables and page, print the best-of table, and return the page's path."""
+    from study.report import print_table, write_report  # pandas and Plotly can wait until training is over
+
+    folder = report_folder(root, state.plan.space.name)
+    print_table(write_report(state, folder), console)
+    console.print(f"Report: {folder / 'report.html'}, with the tables beside it", soft_wrap=True)
+    return folder / "report.html"
+
+
+def _executor(plan: Plan, options: Options, warn: Callable[[str], None]) -> Executor:
+    if not options.scheduler:
+        return LocalExecutor(options.device, options.workers)
+    from study.run.cluster import ClusterExecutor
+
+    return ClusterExecutor(options.scheduler, options.device, planning.sources(plan, options.data_dir), warn)

@@ -1,0 +1,1 @@
+"""Getting runs trained: packs, workers, and the coordinator that writes their results."""

@@ -1,0 +1,58 @@
+"""The state of packs in training, kept on disk about once a minute."""
+
+import io
+import time
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from study.files import replacing
+from study.trials import fingerprint
+
+_SECONDS = 40
+
+
+class Checkpoint:
+    """The latest state of the pack with these runs: `content` is None until it has trained."""
+
+    def __init__(self, root: Path, study: str, keys: Iterable[str]) -> None:
+        self._path = _folder(root, study) / f"{fingerprint(*keys)}.npz"
+        self._written = time.monotonic()
+        self.content = self._path.read_bytes() if self._path.exists() else None
+        self._saved = self.content
+        if self.content is not None and not _whole(self.content):
+            self.content = None
+
+    def update(self, content: bytes) -> None:
+        """Go on from `content`, and write it if the file has grown old."""
+        self.content = content
+        if time.monotonic() - self._written >= _SECONDS:
+            self.save()
+
+    def save(self) -> None:
+        """Write the latest state now."""
+        if self.content and self.content is not self._saved:
+            with replacing(self._path) as file:
+                file.write(self.content)
+            self._written, self._saved = time.monotonic(), self.content
+
+    def discard(self) -> None:
+        """The pack's runs are in the ledger."""
+        self._path.unlink(missing_ok=True)
+
+
+def clear(root: Path, study: str) -> None:
+    """Remove what earlier launches left of packs that the finished study no longer has."""
+    for path in _folder(root, study).glob("*.npz"):
+        path.unlink()
+
+
+def _folder(root: Path, study: str) -> Path:
+    return root / "checkpoints" / study
+
+
+def _whole(content: bytes) -> bool:
+    try:
+        return zipfile.ZipFile(io.BytesIO(content)).testzip() is None
+    except zipfile.BadZipFile:
+        return False

@@ -1,0 +1,116 @@
+"""Workers of a Dask cluster that the user has started."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+from study.provenance import code_fingerprint
+from study.run.tasks import Ended, Paused, Source, Task
+from study.trials import fingerprint
+from trimsgd.errors import InputError
+from trimsgd.hardware import Hardware
+
+
+class ClusterExecutor:
+    """Each worker that joins is checked for our code and data, and only then given the resource that our
+    tasks ask for. One unit of it also keeps a worker to one task at a time."""
+
+    def __init__(
+        self, address: str, device: str | None, sources: Sequence[Source], warn: Callable[[str], None]
+    ) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise InputError("--scheduler needs Dask: install this package with its `dask` extra.") from None
+        try:
+            self._client = distributed.Client(address, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
+        logging.getLogger("distributed").setLevel(logging.ERROR)
+        self._device, self._sources, self._warn = device, sources, warn
+        self._code = code_fingerprint()
+        self._resource = f"study-{fingerprint(self._code, repr(sources), device)[:12]}"
+        self._tasks = self._client.get_executor(resources={self._resource: 1}, pure=False)
+        self._verdicts: dict[str, Hardware | str] = {}
+        self._judged, self._closing = threading.Event(), threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def hardware(self) -> Hardware:
+        if not self._judged.wait(5):
+            self._warn("Waiting for a worker to join the cluster.")
+            self._judged.wait()
+        admitted = self._admitted()
+        if not admitted:
+            reasons = "; ".join(dict.fromkeys(map(str, self._verdicts.values()))) or "the last one has left"
+            raise InputError(f"No worker of the cluster can train this study: {reasons}")
+        return replace(admitted[0], count=len(admitted))
+
+    def size(self) -> int:
+        if self._client.status == "closed":
+            raise ConnectionError("The Dask scheduler has gone. Launch again to go on.")
+        return max(1, len(self._admitted()))
+
+    def submit(self, task: Task) -> "Future[Paused | Ended]":
+        return self._tasks.submit(_work, task, self._device)
+
+    def close(self) -> None:
+        self._closing.set()
+        self._client.close()
+
+    def _admitted(self) -> list[Hardware]:
+        return [verdict for verdict in self._verdicts.values() if isinstance(verdict, Hardware)]
+
+    def _watch(self) -> None:
+        while self._client.status != "closed":
+            try:
+                self._admit()
+            except Exception as error:  # a worker may leave at any moment; the next look finds it gone
+                logging.getLogger(__name__).debug("Could not look at the workers: %s", error)
+            if self._closing.wait(1):
+                return
+
+    def _admit(self) -> None:
+        workers = self._client.sync(self._client.scheduler.identity, n_workers=-1)["workers"]
+        # A worker that is restarted at the same address gets a new folder.
+        present = {address: f"{address} {about['local_directory']}" for address, about in workers.items()}
+        verdicts = {name: self._verdicts[name] for name in present.values() if name in self._verdicts}
+        if new := [address for address, name in present.items() if name not in verdicts]:
+            arguments = (self._code, self._sources, self._device, self._resource)
+            for address, verdict in self._client.run(
+                _examine, *arguments, workers=new, on_error="return"
+            ).items():
+                if not isinstance(verdict, Hardware):
+                    verdict = str(verdict)
+                    self._warn(f"Worker {address} is refused: {verdict}")
+                verdicts[present[address]] = verdict
+        self._verdicts = verdicts
+        if verdicts:
+            self._judged.set()
+
+
+async def _examine(
+    code: str, sources: Sequence[Source], device: str | None, resource: str, dask_worker: Any
+) -> Hardware:
+    """Runs on a worker."""
+
+    def check() -> Hardware:
+        if code_fingerprint() != code:
+            raise InputError("it has another version of this package's code than the coordinator.")
+        worker = import_module("study.run.worker")
+        for source in sources:
+            worker.load(source)
+        return worker.hardware(device)
+
+    found = await asyncio.to_thread(check)
+    if resource not in dask_worker.state.total_resources:
+        await dask_worker.set_resources(**{resource: 1})
+    return found
+
+
+def _work(task: Task, device: str | None) -> Paused | Ended:
+    return import_module("study.run.worker").work(task, device)

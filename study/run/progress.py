@@ -1,0 +1,109 @@
+"""How far a launch has come, and how long it has to go."""
+
+import time
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Self
+
+from rich import progress
+from rich.console import Console
+
+from study.ledger import Ledger
+from study.plan import Plan
+from study.run.packing import work
+from study.search.cell import CellSearch, most_runs
+from study.search.runs import Need
+from study.space.schema import Space
+from study.trials import Cell, Trial
+
+_LINE_SECONDS = 30  # between lines, where the output is no terminal
+
+
+def count_runs(space: Space, ledger: Ledger, cell: Cell, trials: list[Trial], done: bool) -> tuple[int, int]:
+    """How many of a cell's runs have finished, and how many it takes at most."""
+    finished = sum(run.key in ledger for trial in trials for run in trial.runs)
+    asked = sum(len(trial.runs) for trial in trials)
+    return finished, asked if done else max(asked, sum(most_runs(space, cell.optimizer).values()))
+
+
+def duration(seconds: float) -> str:
+    """Such as `1:02:03`."""
+    return str(timedelta(seconds=round(seconds)))
+
+
+class Progress:
+    """A bar on a terminal, and a line now and then elsewhere."""
+
+    def __init__(self, plan: Plan, console: Console) -> None:
+        self._plan, self._console = plan, console
+        self._counts: dict[Cell, tuple[int, int]] = {}
+        self._partly: dict[str, float] = {}  # the work done so far on runs in training
+        self._work = self._busy = self._available = 0.0
+        self.runs = 0
+        self._began = self._looked = self._printed = time.monotonic()
+        self._bar = progress.Progress(
+            progress.BarColumn(),
+            progress.TextColumn("{task.description}"),
+            console=console,
+            transient=True,
+            refresh_per_second=2,
+            disable=not console.is_terminal,
+        )
+        self._task = self._bar.add_task("starting", total=None)
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._console.is_terminal:
+            self._bar.stop()
+
+    def recount(self, search: CellSearch) -> None:
+        """A cell has begun a round."""
+        self._counts[search.cell] = count_runs(
+            self._plan.space, search.ledger, search.cell, search.trials, search.done
+        )
+
+    def trained(self, needs: Sequence[Need], epochs: int, busy: float) -> None:
+        """A pack has got through that many epochs in all, the last stretch in `busy` seconds."""
+        self._busy += busy
+        self.runs += len(needs) * (epochs == self._plan.space.epochs)
+        for trial, run, _ in needs:
+            so_far = self._cost(trial.cell) * epochs / self._plan.space.epochs
+            self._work += so_far - self._partly.get(run.key, 0)
+            self._partly[run.key] = so_far
+
+    def finished(self, cell: Cell, key: str) -> None:
+        """One of a cell's runs is in the ledger."""
+        done, total = self._counts[cell]
+        self._counts[cell] = min(done + 1, total), total
+        self._partly.pop(key, None)
+
+    def show(self, workers: int) -> None:
+        """Bring the display up to date."""
+        now = time.monotonic()
+        self._available += workers * (now - self._looked)
+        self._looked = now
+        done, total = map(sum, zip(*self._counts.values(), strict=True))
+        left = sum((most - finished) * self._cost(cell) for cell, (finished, most) in self._counts.items())
+        left = max(left - sum(self._partly.values()), 0)
+        text = f"{done:,} of {'at most ' * self._plan.space.search.race}{total:,} runs"
+        if self._work:
+            text += f", about {duration(left * (now - self._began) / self._work)} left"
+        whole = sum(most * self._cost(cell) for cell, (_, most) in self._counts.items())
+        self._bar.update(self._task, description=text, total=whole, completed=whole - left)
+        if not self._console.is_terminal and now - self._printed >= _LINE_SECONDS:
+            self._printed = now
+            self._console.print(text)
+
+    def summary(self) -> str:
+        """What this launch has trained."""
+        if not self.runs:
+            return "No run was trained."
+        busy = min(self._busy / self._available, 1)
+        took = duration(self._looked - self._began)
+        return f"Trained {self.runs:,} runs in {took}; workers were busy {busy:.1%} of that time."
+
+    def _cost(self, cell: Cell) -> float:
+        return work(self._plan, cell.dataset, cell.model)

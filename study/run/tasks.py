@@ -1,0 +1,70 @@
+"""What goes to a worker and what comes back. Workers keep nothing that a study needs."""
+
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from trimsgd.data import HeldOut
+from trimsgd.hardware import Hardware
+from trimsgd.outcome import Curves, Outcome
+from trimsgd.settings import Pack
+
+
+@dataclass(frozen=True)
+class Source:
+    """A split for a worker to load, from `folder` or else from its own cache."""
+
+    dataset: str
+    held_out: HeldOut
+    checksum: str
+    folder: Path | None
+
+
+@dataclass(frozen=True)
+class Task:
+    """Train `pack` on from `checkpoint`, for at least one epoch and otherwise about `seconds`."""
+
+    pack: Pack
+    source: Source
+    seconds: float
+    checkpoint: bytes | None = None
+
+
+@dataclass(frozen=True)
+class Paused:
+    """A task's time is up. `busy` is the time that the worker spent on it."""
+
+    curves: list[Curves]
+    checkpoint: bytes
+    epochs: int
+    busy: float
+
+
+@dataclass(frozen=True)
+class Ended:
+    """A pack has ended, on the worker that `provenance` describes."""
+
+    outcomes: list[Outcome]
+    provenance: dict[str, str]
+    busy: float
+
+
+class OutOfMemory(Exception):
+    """The pack does not fit on its GPU."""
+
+
+class Executor(Protocol):
+    """Workers: local processes, or those of a Dask cluster."""
+
+    def hardware(self) -> Hardware:
+        """What the workers train on. The first call starts them, or waits for one."""
+
+    def size(self) -> int:
+        """How many workers there are just now."""
+
+    def submit(self, task: Task) -> "Future[Paused | Ended]":
+        """Queue a task for the next free worker."""
+
+    def close(self) -> None:
+        """Drop the tasks that are left."""
