@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 from rich.console import Console
@@ -14,6 +15,7 @@ from rich.console import Console
 from browser import browser  # noqa: F401
 from study.report import print_table, write_report
 from study.report.words import number
+from study.results import load
 from study.space.schema import Range, Search
 from synthetic import bowl, build, optimizer, space
 
@@ -141,7 +143,7 @@ TWO = {"a": optimizer(**GRID), "b": optimizer("adam", lr=(0.001, 0.01))}
             {"missing": lambda cell, run: run.seed == 4 and cell.optimizer == "a"},
             "What is missing",
         ),
-        (space(TWO), {"missing": lambda cell, run: run.stage == "final"}, "final runs</td>"),
+        (space(TWO), {"missing": lambda cell, run: run.stage == "final"}, "winner&#39;s runs</td>"),
         (space(TWO, diagnostics=True), {"loss": lambda *_: math.inf}, "no result for a and b"),
         (space(TWO), {"loss": lambda *_: 0.0}, "level with b"),
         (space(TWO), {"loss": lambda *run: 1e30 if run[1]["lr"] > 0.005 else bowl(*run)}, "Sensitivity"),
@@ -165,7 +167,7 @@ def test_the_report_needs_no_heavy_library():
 def test_the_page_draws_offline_with_labels_as_text(report, browser):  # noqa: F811
     page = browser.new_context(offline=True).new_page()
     problems, requests = [], []
-    page.on("console", lambda message: message.type in ("error", "warning") and problems.append(message.text))
+    page.on("console", lambda message: problems.append(message.text))
     page.on("pageerror", lambda error: problems.append(error))
     page.on("request", lambda request: requests.append(request.url))
     address = (report[0] / "report.html").as_uri()
@@ -192,3 +194,18 @@ def test_the_page_draws_offline_with_labels_as_text(report, browser):  # noqa: F
         assert figure(caption).locator(".scatterlayer path").count() > 0, caption
     assert figure("curvature").locator(".point").count() == 4 * len(LABELS) * 5
     assert page.locator("pre").first.text_content() == "python -m study launch made-up.yaml"
+
+
+def test_load_gives_the_tables_of_a_real_launch(tmp_path):
+    (tmp_path / "tiny.yaml").write_text(
+        "{datasets: [digits], models: [nn2], epochs: 1, seeds: 3, precision: float32, search: {race: true},\n"
+        " optimizers: {'<b>a&b_c</b>': {rule: sgd, lr: [0.01, 0.1], noise: 0.1}, adam: {lr: 0.001}}}"
+    )
+    command = [sys.executable, "-m", "study", "launch", "tiny.yaml", "--workers", "1", "--device", "cpu"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "<b>a&b_c</b>" in done.stdout
+    results, folder = load("tiny", tmp_path / "mlruns"), tmp_path / "mlruns" / "reports" / "tiny"
+    assert list(results.table.status) == ["finished", "finished"]
+    for name in ("table", "runs"):
+        pd.testing.assert_frame_equal(getattr(results, name), pd.read_csv(folder / f"{name}.csv"))

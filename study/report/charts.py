@@ -54,6 +54,12 @@ def count_axis(title: str, largest: int) -> dict[str, Any]:
 
 def chart(traces: list[Trace], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> Chart:
     """The traces on two axes, with a legend."""
+    for name, scale in (("y", y), ("y2", layout.get("yaxis2", {}))):
+        shown = [value for series in traces if series.get("yaxis", "y") == name for value in series["y"]]
+        if scale.get("type") == "log" and (shown := [value for value in shown if value]):
+            low, high = scale.get("range", (math.log10(min(shown)), math.log10(max(shown))))
+            if 0.8 < high - low < 3:  # Plotly would label every digit, and those near 1 would overlap
+                scale["dtick"] = "D2"
     legend = {"tracegroupgap": 0}
     return {
         "data": traces,

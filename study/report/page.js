@@ -14,6 +14,7 @@ const config = {
   responsive: true,
   displaylogo: false,
   showSendToCloud: false,
+  typesetMath: false,
   modeBarButtons: [["toImage", "resetScale2d"]],
   toImageButtonOptions: { format: "svg" },
 };

@@ -53,7 +53,8 @@ class Figure:
     """Charts under one caption, up to `columns` side by side.
 
     `panels` maps a title, which may be empty, to a Plotly figure or its dictionary. The page applies its own
-    theme, and a height of 340 pixels where the layout names none.
+    theme, and a height of 340 pixels where the layout names none. A lone panel takes half the page's
+    width, unless `columns` is 1.
     """
 
     caption: str

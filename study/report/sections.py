@@ -87,7 +87,7 @@ def _missing_row(result: CellResult) -> list[str]:
     best = result.winner or (valued[min(valued)] if valued else None)
     return [
         *result.cell,
-        "final runs" if result.winner else "search",
+        "the winner's runs" if result.winner else "search",
         words.settings(result, best),
         words.number(best.value) if best and best.value is not None else "-",
         f"{result.count():,}",

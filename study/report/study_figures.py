@@ -72,7 +72,7 @@ def budget(results: Results) -> list[Figure]:
         )
     else:
         caption = "Best loss so far against the tuning budget, in the order of this one search."
-    return [Figure(caption, panels)]
+    return [Figure(f"{caption} Losses above {_SPAN} times the best are off the scale.", panels)]
 
 
 def sensitivity(results: Results) -> list[Figure]:

@@ -61,7 +61,7 @@ def protocol(results: Results) -> str:
     """What picked the winners, which every table has to say."""
     if results.space.select_on == "test":
         return "Settings were selected on test data, so these results are optimistic."
-    return "Settings were selected on validation data, then trained anew with fresh seeds for the test."
+    return "Settings were selected on validation data."
 
 
 def progress(results: Results) -> str:
