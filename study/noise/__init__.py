@@ -26,6 +26,7 @@ def run(
 
     from study.noise import experiments
     from study.noise.record import Record
+    from trimsgd.data import load
     from trimsgd.devices import resolve
 
     device = resolve(device)[0]
@@ -36,4 +37,4 @@ def run(
         case HiddenLayer():
             experiments.run_hidden_layer(settings, record)
         case Fashion():
-            experiments.run_fashion(settings, record, data_dir)
+            experiments.run_fashion(settings, record, load("fashion-mnist", data_dir))

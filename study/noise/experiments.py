@@ -1,6 +1,5 @@
 """Running each experiment from start to report."""
 
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -11,7 +10,7 @@ from study.noise import figures, hidden_layer, toy
 from study.noise.fashion import Lab
 from study.noise.record import Record
 from study.noise.settings import Fashion, HiddenLayer, Toy
-from trimsgd import data
+from trimsgd.data import Dataset
 from trimsgd.dynamics import NAMES
 
 
@@ -42,11 +41,8 @@ def run_hidden_layer(settings: HiddenLayer, record: Record) -> None:
     record.track(results, "width", "round", "FINISHED", files)
 
 
-def run_fashion(settings: Fashion, record: Record, data_dir: Path) -> None:
-    sets = data.load("fashion-mnist", data_dir)
-    train = torch.tensor(sets.train_x), torch.tensor(sets.train_y)
-    test = torch.tensor(sets.test_x), torch.tensor(sets.test_y)
-    lab = Lab(settings, train, test, record.root / "noise" / "fashion", record.device)
+def run_fashion(settings: Fashion, record: Record, data: Dataset) -> None:
+    lab = Lab(settings, data, record.root / "noise" / "fashion", record.device)
     record.say(f"Checkpoints go to {lab.folder}. After an interruption, the same command goes on from them.")
     rows: list[dict[str, Any]] = []
     # By default cuDNN rounds convolutions to TF32, which is too coarse for Hessian products.

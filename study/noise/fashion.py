@@ -22,6 +22,7 @@ from study.noise import convnet
 from study.noise.seeding import stream
 from study.noise.settings import Fashion
 from trimsgd.curvature import Eigenpairs, alignment, sharpness
+from trimsgd.data import Dataset
 from trimsgd.dynamics import NAMES, Dynamics, NetworkPoint
 from trimsgd.errors import InputError
 
@@ -33,33 +34,32 @@ START = "start"
 
 _NOT_IN_KEY = {"steps", "measure_every", "draws", "probes", "eigenvalues"}
 
-Split = tuple[Tensor, Tensor]
-"""Images as bytes, and their labels."""
-
 
 class Lab:
     """The experiment on one device, with its checkpoints in a folder under `checkpoints`."""
 
-    def __init__(self, settings: Fashion, train: Split, test: Split, checkpoints: Path, device: str) -> None:
+    def __init__(self, settings: Fashion, data: Dataset, checkpoints: Path, device: str) -> None:
         count = settings.clean + settings.corrupt
-        if count > len(train[0]):
-            raise InputError(f"clean + corrupt is {count}, but there are {len(train[0])} training images.")
+        if count > len(data.train_x):
+            raise InputError(
+                f"clean + corrupt is {count:,}, but there are {len(data.train_x):,} training images."
+            )
         self.settings, self.device = settings, device
-        random = torch.randint(
-            convnet.CLASSES, (settings.corrupt,), generator=stream("cpu", settings.seed, "labels")
-        )
-        labels = torch.cat([train[1][: settings.clean].long(), random])
+        generator = stream("cpu", settings.seed, "labels")
+        random = torch.randint(convnet.CLASSES, (settings.corrupt,), generator=generator)
+        labels = torch.cat([torch.tensor(data.train_y[: settings.clean]), random])
         images, self.test_images = (
-            pixels.reshape(-1, 28, 28).to(device) / 127.5 - 1 for pixels in (train[0][:count], test[0])
+            torch.tensor(pixels[:, 0], device=device) / 127.5 - 1
+            for pixels in (data.train_x[:count], data.test_x)
         )
-        self.test_labels = test[1].long().to(device)
+        self.test_labels = torch.tensor(data.test_y, device=device)
         params = [tensor.to(device) for tensor in convnet.initial(stream("cpu", settings.seed, "weights"))]
         self.landscape = convnet.landscape(params, images, labels)
 
         deciding = {name: value for name, value in vars(settings).items() if name not in _NOT_IN_KEY}
         key = hashlib.sha256(f"{VERSION} {json.dumps(deciding, separators=(',', ':'))}".encode())
-        for tensor in (train[0][:count], labels, test[0], test[1].long()):
-            key.update(tensor.numpy().tobytes())
+        for array in (data.train_x[:count], labels.numpy(), data.test_x, data.test_y):
+            key.update(array.tobytes())
         self.folder = checkpoints / key.hexdigest()[:16]
 
     def _saved(self, name: str, compute: Callable[[], dict[str, Any]]) -> dict[str, np.ndarray]:

@@ -17,7 +17,7 @@ BatchLoss = Callable[[Any], Tensor]
 
 
 def diagnose(
-    landscape: Landscape, batches: Iterable[BatchLoss], *, seed: int = 0, draws: int = 200, probes: int = 16
+    landscape: Landscape, batches: Iterable[BatchLoss], *, seed: int = 0, draws: int = 200, probes: int = 32
 ) -> dict[str, float]:
     """Expected sharpness and the columns of `Alignment` at the landscape's own parameters.
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.func import grad, vjp, vmap
 
 from trimsgd.curvature.estimate import Estimate
+from trimsgd.curvature.first_layer import PatchProducts
 
 
 class Eigenpairs(NamedTuple):
@@ -42,7 +43,8 @@ class Hessian:
     def __init__(self, terms: Sequence[Callable[[Tensor], Tensor]], theta: Tensor, width: int = 8) -> None:
         self.theta = theta
         self.width = width
-        self._pullbacks = [vjp(grad(term), theta)[1] for term in terms]
+        with PatchProducts():
+            self._pullbacks = [vjp(grad(term), theta)[1] for term in terms]
 
     def _product(self, vector: Tensor) -> Tensor:
         total = torch.zeros_like(vector)

@@ -63,6 +63,10 @@ class Landscape:
 
         `loss(outputs, labels)` gives a loss per example, or their mean.
         """
+        if getattr(loss, "reduction", None) == "sum":
+            raise InputError("The loss sums over examples. Give it the reduction 'mean' or 'none'.")
+        if any(isinstance(layer, nn.RNNBase) for layer in model.modules()):
+            width = 1  # vmap has no rule for them
         model = copy.deepcopy(model).eval()
         params = {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
 
