@@ -143,7 +143,7 @@ TWO = {"a": optimizer(**GRID), "b": optimizer("adam", lr=(0.001, 0.01))}
             {"missing": lambda cell, run: run.seed == 4 and cell.optimizer == "a"},
             "What is missing",
         ),
-        (space(TWO), {"missing": lambda cell, run: run.stage == "final"}, "winner&#39;s runs</td>"),
+        (space(TWO), {"missing": lambda cell, run: run.stage == "final"}, "winner&#39;s runs"),
         (space(TWO, diagnostics=True), {"loss": lambda *_: math.inf}, "no result for a and b"),
         (space(TWO), {"loss": lambda *_: 0.0}, "level with b"),
         (space(TWO), {"loss": lambda *run: 1e30 if run[1]["lr"] > 0.005 else bowl(*run)}, "Sensitivity"),

@@ -91,7 +91,7 @@ def test_a_clear_win_and_a_reversal_are_both_said(tmp_path):
         found.cells[1].scores[run.key]["scaled_loss"] /= 2
     answer = answers(found)[0][1]
     assert answer.startswith("a wins with a mean test loss of 1.2000, 0.8% below the 1.2102 of b.")
-    assert answer.endswith("b comes first after temperature scaling.")
+    assert answer.endswith("After temperature scaling, b is ahead of a, by more than seed noise.")
 
 
 @pytest.mark.parametrize("seeds", [1, 2])

@@ -13,7 +13,7 @@ from study.report.page import Figure, plain
 from study.results import Results
 from study.results.cells import CellResult
 from study.results.stats import Floats
-from study.results.tuning import level_scores
+from study.results.tuning import level_scores, shared_seeds
 from study.space.schema import Range
 from study.trials import Trial, TrialRun
 from trimsgd.outcome import LOSS_BINS
@@ -23,7 +23,7 @@ Key = TypeVar("Key", bound=Hashable)
 _POINTS = 250
 """Longer curves are thinned to about this many epochs."""
 
-_LEVELS = 6
+_PARTS = {"noise": 6, "trim": 3}
 """A range of P or Q is cut into this many equal parts."""
 
 _TREATMENTS = ("neither", "noise", "trimming", "noise, constant trimming", "noise, linear trimming")
@@ -33,23 +33,25 @@ class _Scored(NamedTuple):
     result: CellResult
     trial: Trial
     score: float
+    seeds: set[int]
 
     @property
     def runs(self) -> list[TrialRun]:
-        return self.result.ended(self.trial, "search")
+        return [run for run in self.result.ended(self.trial, "search") if run.seed in self.seeds]
 
     @property
     def label(self) -> str:
         return f"{self.result.cell.optimizer}, {words.settings(self.result, self.trial)}"
 
-    def level(self, name: str) -> float:
-        """The setting's value or, if it was drawn from a range, the middle of its part of that range."""
+    def level(self, name: str) -> tuple[float, ...]:
+        """The setting's value or, if it was drawn from a range, the two ends of its part of that range."""
         value = float(self.trial.settings[name])
         domain = self.result.space.optimizers[self.result.cell.optimizer].settings[name]
         if not isinstance(domain, Range):
-            return value
-        step = (domain.high - domain.low) / _LEVELS
-        return domain.low + (min((value - domain.low) // step, _LEVELS - 1) + 0.5) * step
+            return (value,)
+        step = (domain.high - domain.low) / _PARTS[name]
+        start = domain.low + min((value - domain.low) // step, _PARTS[name] - 1) * step
+        return start, start + step
 
     @property
     def treatment(self) -> str:
@@ -69,8 +71,11 @@ def _best_by(trials: Iterable[_Scored], key: Callable[[_Scored], Key]) -> dict[K
 def _one_rule(group: list[CellResult]) -> list[_Scored]:
     """The trials of the rule that met the most kinds of noise and trimming, so that only those differ."""
     by_rule: dict[str, list[_Scored]] = {}
+    seeds = shared_seeds(group)
     for result, scores in level_scores(group):
-        trials = [_Scored(result, *pair) for pair in zip(result.trials, scores, strict=True)]
+        trials = [
+            _Scored(result, trial, score, seeds) for trial, score in zip(result.trials, scores, strict=True)
+        ]
         rule = result.space.optimizers[result.cell.optimizer].rule
         by_rule.setdefault(rule, []).extend(scored for scored in trials if math.isfinite(scored.score))
     return max(by_rule.values(), key=lambda trials: len({scored.treatment for scored in trials}), default=[])
@@ -139,7 +144,7 @@ def noise_and_trimming(results: Results) -> list[Figure]:
         ),
         Figure(
             "Loss against the label noise P for each trimming ratio Q (Fig. 5), at the best of the other "
-            f"settings. Where P or Q was drawn from a range, it is cut into {_LEVELS} parts.",
+            "settings. A range of P or Q is cut into equal parts, each shown by its best trial.",
             panels(_loss_by_noise),
         ),
     ]
@@ -191,20 +196,20 @@ def _treatment_curves(results: Results, trials: list[_Scored]) -> tuple[str, Cha
 
 
 def _loss_by_noise(results: Results, trials: list[_Scored]) -> tuple[str, Chart] | None:
-    def line(scored: _Scored) -> tuple[float, str]:
+    def line(scored: _Scored) -> tuple[tuple[float, ...], str]:
         trim = scored.level("trim")
-        return trim, str(scored.trial.settings["trim_schedule"]) if trim else ""
+        return trim, str(scored.trial.settings["trim_schedule"]) if len(trim) == 1 and trim[0] else ""
 
     best = _best_by(trials, lambda scored: (line(scored), scored.level("noise")))
     if len({noise for _, noise in best}) < 2:
         return None
-    lines: dict[tuple[float, str], list[_Scored]] = {}
+    lines: dict[tuple[tuple[float, ...], str], list[_Scored]] = {}
     for key in sorted(best):
         lines.setdefault(key[0], []).append(best[key])
     trims = sorted({trim for trim, _ in lines})
     traces = [
         trace(
-            f"Q = {_percent(trim)} {schedule}",
+            f"Q = {' to '.join(map(_percent, trim))} {schedule}",
             trims.index(trim),
             [100 * float(scored.trial.settings["noise"]) for scored in points],
             [scored.score for scored in points],

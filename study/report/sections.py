@@ -1,5 +1,8 @@
 """What report.html says, and in which order."""
 
+import math
+from statistics import fmean
+
 from study.report import paper_figures, study_figures, tables, words
 from study.report.page import Block, Code, Figure, Items, Section, Table, render_page
 from study.results import Results
@@ -81,15 +84,22 @@ def _missing(results: Results) -> list[Block]:
 
 
 def _missing_row(result: CellResult) -> list[str]:
-    valued = {
-        trial.value: trial for trial in result.trials if trial.state == "complete" and trial.value is not None
+    losses = {
+        trial.number: fmean(map(result.objective, runs))
+        for trial in result.trials
+        if (runs := result.ended(trial, "search"))
     }
-    best = result.winner or (valued[min(valued)] if valued else None)
+    # The trials with the most seeds come first: in a race, the others have dropped out.
+    best = result.winner or min(
+        (trial for trial in result.trials if losses.get(trial.number, math.inf) < math.inf),
+        key=lambda trial: (-len(result.ended(trial)), losses[trial.number]),
+        default=None,
+    )
     return [
         *result.cell,
         "the winner's runs" if result.winner else "search",
         words.settings(result, best),
-        words.number(best.value) if best and best.value is not None else "-",
+        words.number(losses[best.number]) if best else "-",
         f"{result.count():,}",
         f"{sum(len(trial.runs) for trial in result.trials) - result.count():,}",
     ]

@@ -140,8 +140,12 @@ def importance(results: Results) -> list[Figure]:
         )
     caption = (
         "Parameter importance: the share of the variance in the trials' ranks that each setting explains "
-        "alone. The rest is interaction and seed noise. It holds for the ranges searched, not in general."
+        "alone. It holds for the ranges searched, not in general. "
     )
+    if results.space.search.sampler == "grid":
+        caption += "The rest is interaction and seed noise."
+    else:
+        caption += "Sampled settings are not balanced against each other, so shares are rough and overlap."
     return [Figure(caption, panels)]
 
 

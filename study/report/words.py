@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterable
 
+import pandas as pd
+
 from study.results import Results
 from study.results.cells import CellResult
 from study.results.compare import decided, ranking
@@ -11,6 +13,7 @@ from study.trials import Trial
 from trimsgd.settings import Value
 
 _HEADLINE_SETTINGS = ("lr", "noise", "trim")
+_OTHER_MEASURES = {"test_accuracy": "In accuracy", "scaled_test_loss": "After temperature scaling"}
 
 
 def number(value: float, half_width: float = math.nan, decimals: int | None = None) -> str:
@@ -83,7 +86,7 @@ def _answer(results: Results, group: list[CellResult]) -> Iterable[str]:
     order = ranking(group, "mean_test_loss")
     if len(order) > 1:
         yield from _contest(results, order)
-        yield from _reversals(order)
+        yield from _reversals(results, order)
     elif order:
         loss = number(order[0].values("mean_test_loss").mean())
         yield f"{order[0].cell.optimizer} reached a mean test loss of {loss}, with no rival."
@@ -92,12 +95,10 @@ def _answer(results: Results, group: list[CellResult]) -> Iterable[str]:
 
 
 def _contest(results: Results, order: list[CellResult]) -> Iterable[str]:
-    (dataset, model, best), second = order[0].cell, order[1].cell.optimizer
-    tests = results.comparisons
-    tests = tests[(tests.measure == "mean_test_loss") & (tests.dataset == dataset) & (tests.model == model)]
-    tests = tests[tests.better == best]
+    best, second = (result.cell.optimizer for result in order[:2])
+    tests = _leads(results, order[0], "mean_test_loss")
     loss, rival = (result.values("mean_test_loss").mean() for result in order[:2])
-    seeds, tied = len(order[0].test_runs), list(tests.worse[~tests.distinguishable])
+    seeds, tied = len(order[0].test_runs), list(tests.index[~tests.distinguishable])
     lead = f"{1 - loss / rival:.1%} below the {number(rival)} of" if rival > loss else "level with"
     facts = f"{number(loss)}, {lead} {second}"
     if seeds < MIN_SEEDS:
@@ -111,14 +112,19 @@ def _contest(results: Results, order: list[CellResult]) -> Iterable[str]:
         yield f"Its lead over every rival is more than seed noise ({seeds} paired seeds)."
 
 
-def _reversals(order: list[CellResult]) -> Iterable[str]:
-    changes = []
-    for measure, phrase in (
-        ("test_accuracy", "in accuracy"),
-        ("scaled_test_loss", "after temperature scaling"),
-    ):
-        first = ranking(order, measure)[0]
-        if not math.isclose(first.values(measure).mean(), order[0].values(measure).mean()):
-            changes.append(f"{first.cell.optimizer} comes first {phrase}")
-    if changes:
-        yield f"The order depends on the measure: {listed(changes)}."
+def _reversals(results: Results, order: list[CellResult]) -> Iterable[str]:
+    for measure, phrase in _OTHER_MEASURES.items():
+        first, best = ranking(order, measure)[0], order[0]
+        if math.isclose(first.values(measure).mean(), best.values(measure).mean()):
+            continue
+        test = _leads(results, first, measure).loc[best.cell.optimizer]
+        margin = ", by more than seed noise" if test.distinguishable else ", within seed noise"
+        lead = f"{phrase}, {first.cell.optimizer} is ahead of {best.cell.optimizer}"
+        yield f"{lead}." if math.isnan(test.p) else f"{lead}{margin}."
+
+
+def _leads(results: Results, leader: CellResult, measure: str) -> pd.DataFrame:
+    """The tests of `leader` against each optimizer behind it, by that optimizer's label."""
+    tests = results.comparisons
+    own = (tests[["measure", "dataset", "model", "better"]] == [measure, *leader.cell]).all(axis="columns")
+    return tests[own].set_index("worse")

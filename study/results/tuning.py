@@ -17,21 +17,24 @@ EXCHANGEABLE = ("grid", "random")
 _BINS = 4
 
 
-def level_scores(group: list[CellResult]) -> Iterator[tuple[CellResult, stats.Floats]]:
-    """Each fully searched cell with its trials' objectives, on the seeds that all the group's trials share.
-
-    Racing gives more seeds to trials that did well on the first, so the trials' own means are not alike.
-    A diverged trial scores infinity.
-    """
-    searched = [result for result in group if result.searched and result.trials]
+def shared_seeds(group: list[CellResult]) -> set[int]:
+    """The seeds that every trial of the fully searched cells was trained on, diverged trials aside."""
     seeds = [
         {run.seed for run in result.ended(trial, "search")}
-        for result in searched
+        for result in group
         for trial in result.trials
-        if trial.state != "diverged"
+        if result.searched and trial.state != "diverged"
     ]
-    shared = set.intersection(*seeds) if seeds else set()
-    for result in searched:
+    return set.intersection(*seeds) if seeds else set()
+
+
+def level_scores(group: list[CellResult]) -> Iterator[tuple[CellResult, stats.Floats]]:
+    """Each fully searched cell with its trials' objectives on the shared seeds; infinite if diverged.
+
+    Racing gives more seeds to trials that did well on the first, so the trials' own means are not alike.
+    """
+    shared = shared_seeds(group)
+    for result in (result for result in group if result.searched):
         scores = [
             math.inf
             if trial.state == "diverged"
