@@ -2,15 +2,11 @@
 
 import itertools
 import math
-import sys
-import time
-from pathlib import Path
 
 import numpy as np
 
 from study.ledger import Ledger, Record
 from study.plan import Plan
-from study.report import write_report
 from study.space.schema import Optimizer, Range, Space
 from study.state import StudyState
 from study.trials import Cell, Trial, TrialRun, fingerprint
@@ -28,21 +24,6 @@ def optimizer(rule="sgd", **domains):
 def space(optimizers, **fields):
     defaults = {"name": "made-up", "datasets": ("mnist",), "models": ("nn2",), "epochs": 4, "seeds": 5}
     return Space(optimizers=optimizers, **defaults | fields)
-
-
-def paper_space(**fields):
-    noise = (0.0, 0.025, 0.05, 0.075, 0.1, 0.15)
-    rates = {
-        "sgd": (0.005, 0.01, 0.05, 0.1),
-        "rmsprop": (0.0001, 0.0005, 0.001, 0.005),
-        "adam": (0.0001, 0.0005, 0.001, 0.005),
-        "entropy-sgd": (0.01, 0.05, 0.1, 0.5),
-        "acc-sgd": (0.001, 0.005, 0.01, 0.05),
-    }
-    optimizers = {rule: optimizer(rule, lr=lr, noise=noise) for rule, lr in rates.items()}
-    optimizers["trim-sgd"] = optimizer(lr=rates["sgd"], noise=noise, trim=(0.2,))
-    size = {"datasets": ("mnist", "fashion-mnist", "emnist-letters"), "models": ("nn2", "nn3", "lenet")}
-    return space(optimizers, **size | {"epochs": 100, "seeds": 10, "select_on": "test"} | fields)
 
 
 def _generator(*parts):
@@ -147,11 +128,3 @@ def _search(space, trials, records, loss, missing):
         if space.select_on == "validation":
             return train(winner, "final", range(FINAL_SEED, FINAL_SEED + space.seeds)) is not None
     return True
-
-
-if __name__ == "__main__":  # time the report at the paper's size, in the folder given
-    folder = Path(sys.argv[1])
-    state, start = build(folder, paper_space()), time.process_time()
-    runs = len(write_report(state, folder).runs)
-    size = (folder / "report.html").stat().st_size
-    print(f"{runs:,} runs: {time.process_time() - start:.1f} s of CPU time, {size / 1e6:.1f} MB")
