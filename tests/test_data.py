@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import shutil
 import struct
 import subprocess
 import sys
@@ -18,6 +19,7 @@ import torchvision
 from sklearn.datasets import load_digits
 
 from trimsgd import data
+from trimsgd.data import cifar
 from trimsgd.data.catalog import CATALOG
 from trimsgd.errors import InputError
 
@@ -62,9 +64,14 @@ def served(tmp_path, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
         address = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        for source in (torchvision.datasets.MNIST, torchvision.datasets.FashionMNIST):
+        for source in (
+            torchvision.datasets.MNIST,
+            torchvision.datasets.FashionMNIST,
+            torchvision.datasets.KMNIST,
+        ):
             monkeypatch.setattr(source, "mirrors", [f"{address}/gone/", f"{address}/"])
         monkeypatch.setattr(torchvision.datasets.EMNIST, "url", f"{address}/gzip.zip")
+        monkeypatch.setattr(cifar, "ARCHIVE", f"{address}/cifar.tar.gz")
         threading.Thread(target=server.serve_forever, args=(0.005,)).start()
         yield folder
         server.shutdown()
@@ -209,7 +216,7 @@ def test_a_wrong_download_is_dropped(tmp_path, served):
     assert contents(tmp_path / "MNIST" / "raw") == {}
 
 
-@pytest.mark.parametrize("name", ["fashion-mnist", "emnist-letters"])
+@pytest.mark.parametrize("name", ["fashion-mnist", "emnist-letters", "kmnist"])
 def test_the_advice_after_a_failed_download_works(tmp_path, name):
     with pytest.raises(InputError) as error:
         data.load(name, tmp_path)
@@ -218,6 +225,58 @@ def test_the_advice_after_a_failed_download_works(tmp_path, name):
         assert part in str(error.value)
     write(folder, small_files(name), ".gz", gzip.compress)
     assert data.load(name, tmp_path).classes == data.info(name).classes
+
+
+def test_kmnist_is_not_mistaken_for_its_namesakes(tmp_path, served, monkeypatch):
+    with pytest.raises(InputError, match=r"wrong file for kmnist.*of mnist"):
+        data.install("kmnist", tmp_path, write(tmp_path / "source", small_files("mnist")))
+    write(served, small_files("kmnist"), ".gz", gzip.compress)
+    with pytest.raises(InputError, match="corrupted"):
+        data.load("kmnist", tmp_path)
+    sums = [(file, hashlib.md5(content).hexdigest()) for file, content in contents(served).items()]
+    monkeypatch.setattr(torchvision.datasets.KMNIST, "resources", sums)
+    assert np.array_equal(
+        data.load("KMNIST", tmp_path).train_x[:, 0], torchvision.datasets.KMNIST(tmp_path).data
+    )
+
+
+PICTURES = np.random.default_rng(0).integers(256, size=(24, 3, 32, 32), dtype=np.uint8)
+BATCHES = {
+    file: b"".join(bytes([row % 10]) + PICTURES[row].tobytes() for row in range(4 * batch, 4 * batch + 4))
+    for batch, file in enumerate(CATALOG["cifar10"].files.names)
+}
+
+
+def test_cifar_from_a_folder_and_by_download(tmp_path, served):
+    write(tmp_path / "source" / "cifar-10-batches-bin", BATCHES | {"readme.html": b""})
+    assert contents(data.install("CIFAR-10", tmp_path / "copied", tmp_path / "source")) == BATCHES
+    shutil.make_archive(served / "cifar", "gztar", tmp_path / "source")
+    good = (served / "cifar.tar.gz").read_bytes()
+    for bad in (good[:-2000], good[:-8] + bytes(8)):
+        (served / "cifar.tar.gz").write_bytes(bad)
+        with pytest.raises(InputError, match="Cannot download"):
+            data.load("cifar10", tmp_path)
+        assert contents(tmp_path / "cifar-10-batches-bin") == {}
+    (served / "cifar.tar.gz").write_bytes(good)
+    split = data.load("cifar10", tmp_path).split("test")
+    assert np.array_equal(split.train_x, PICTURES[:20]) and np.array_equal(split.held_x, PICTURES[20:])
+    assert [*split.train_y, *split.held_y] == [row % 10 for row in range(24)]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"), [(bytes(5000), "cut off"), (bytes(3073), "cut off"), (b"\x80\x02}", "not a batch")]
+)
+def test_a_bad_cifar_batch_is_named(tmp_path, content, cause):
+    write(tmp_path / "cifar-10-batches-bin", BATCHES | {"data_batch_2.bin": content})
+    with pytest.raises(InputError, match=f"data_batch_2.bin is {cause}"):
+        data.load("cifar10", tmp_path)
+
+
+def test_torchvisions_pickled_cifar_is_explained(tmp_path):
+    pickled = write(tmp_path / "cifar-10-batches-py", {"data_batch_1": b"\x80\x02}."})
+    for source in (None, tmp_path, pickled):
+        with pytest.raises(InputError, match=r"never unpickled.*binary version"):
+            data.install("cifar10", tmp_path, source)
 
 
 def test_loading_imports_nothing_heavy(tmp_path):

@@ -11,6 +11,12 @@ HeldOut = Literal["validation", "test"]
 VALIDATION_STRIDE = 6
 """One training example in this many is held out for validation."""
 
+TEST_STRIDE = 5
+"""Where a data set has no test part, one example in this many becomes it."""
+
+MAX_FILE_BYTES = 256 * 2**20
+"""The most that a built-in set's file may hold once decompressed. The largest has 98 MB."""
+
 
 @dataclass(frozen=True)
 class IdxFiles:
@@ -29,6 +35,24 @@ class IdxFiles:
     def names(self) -> list[str]:
         return [f"{part}-{kind}-ubyte" for part in self.prefixes for kind in ("images-idx3", "labels-idx1")]
 
+    @property
+    def place(self) -> str:
+        return f"{self.folder}/raw"
+
+
+@dataclass(frozen=True)
+class CifarFiles:
+    """CIFAR-10's binary version: five training batches, then the test batch."""
+
+    place: str = "cifar-10-batches-bin"
+
+    @property
+    def names(self) -> list[str]:
+        return [*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin"]
+
+
+Files = IdxFiles | CifarFiles
+
 
 @dataclass(frozen=True)
 class Info:
@@ -37,7 +61,7 @@ class Info:
     train: int
     test: int
     classes: int
-    files: IdxFiles | None = None
+    files: Files | None = None
     shape: tuple[int, int, int] = (1, 28, 28)
 
 
@@ -60,6 +84,8 @@ CATALOG = {
     "mnist": Info(60_000, 10_000, 10, IdxFiles("MNIST", md5=_MNIST_MD5)),
     "fashion-mnist": Info(60_000, 10_000, 10, IdxFiles("FashionMNIST", md5=_FASHION_MD5)),
     "emnist-letters": Info(124_800, 20_800, 26, _LETTERS),
+    "kmnist": Info(60_000, 10_000, 10, IdxFiles("KMNIST")),
+    "cifar10": Info(50_000, 10_000, 10, CifarFiles(), (3, 32, 32)),
 }
 NAMES = tuple(CATALOG)
 

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from trimsgd.data.catalog import TEST_STRIDE
 from trimsgd.data.splits import Dataset, hold_out
 from trimsgd.errors import InputError
-
-TEST_STRIDE = 5
 
 
 def digits_file() -> Path:

@@ -9,11 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from trimsgd.data.catalog import CATALOG, IdxFiles, Info
+from trimsgd.data.catalog import CATALOG, MAX_FILE_BYTES, IdxFiles, Info
+from trimsgd.data.splits import Dataset
 from trimsgd.errors import InputError
-
-MAX_BYTES = 256 * 2**20
-"""The most that one file may hold once decompressed. The largest built-in one has 98 MB."""
 
 
 def locate(folder: Path, file: str) -> Path | None:
@@ -28,8 +26,7 @@ def read_set(name: str, known: Info, files: IdxFiles, paths: list[Path]) -> list
     arrays = []
     for index, path in enumerate(paths):
         array = _read(path, () if index % 2 else known.shape[1:])
-        if files.md5:
-            _check_content(name, path, array, files.md5[index])
+        _check_content(name, path, array, files.md5[index] if files.md5 else None)
         arrays.append(array)
     expected = np.arange(known.classes) + files.first_label
     for index in (1, 3):
@@ -45,6 +42,16 @@ def read_set(name: str, known: Info, files: IdxFiles, paths: list[Path]) -> list
                 f"but those of {name} run from {expected[0]} to {expected[-1]}."
             )
     return arrays
+
+
+def dataset(known: Info, files: IdxFiles, arrays: list[np.ndarray]) -> Dataset:
+    """The data set that `read_set`'s arrays hold."""
+    train_x, test_x = (
+        (stored.swapaxes(1, 2).copy() if files.transposed else stored).reshape(-1, *known.shape)
+        for stored in arrays[::2]
+    )
+    train_y, test_y = (stored.astype(np.int64) - files.first_label for stored in arrays[1::2])
+    return Dataset(train_x, train_y, test_x, test_y, known.classes)
 
 
 def encode(array: np.ndarray) -> bytes:
@@ -83,20 +90,23 @@ def _shape(path: Path, header: bytes, example: tuple[int, ...]) -> tuple[int, ..
     shape = struct.unpack(f">{rank}I", header[4:])
     if shape[1:] != example:
         raise InputError(f"{path} holds images of shape {shape[1:]}, not {example}.")
-    if not 0 < math.prod(shape) <= MAX_BYTES:
-        raise InputError(f"{path} declares {shape[0]:,} examples: none, or more than {MAX_BYTES >> 20} MB.")
+    if not 0 < math.prod(shape) <= MAX_FILE_BYTES:
+        raise InputError(
+            f"{path} declares {shape[0]:,} examples: none, or more than {MAX_FILE_BYTES >> 20} MB."
+        )
     return shape
 
 
-def _check_content(name: str, path: Path, array: np.ndarray, expected: str) -> None:
+def _check_content(name: str, path: Path, array: np.ndarray, expected: str | None) -> None:
     found = hashlib.md5(encode(array), usedforsecurity=False).hexdigest()
     if found == expected:
         return
     for other, known in CATALOG.items():
-        if known.files and found in known.files.md5:
+        if isinstance(known.files, IdxFiles) and found in known.files.md5:
             file = known.files.names[known.files.md5.index(found)]
             raise InputError(f"{path} is the wrong file for {name}: it is {file} of {other}.")
-    raise InputError(
-        f"{path} is damaged or is not from {name}: the checksum (MD5) of its decompressed content "
-        f"is {found}, not {expected}."
-    )
+    if expected:
+        raise InputError(
+            f"{path} is damaged or is not from {name}: the checksum (MD5) of its decompressed content "
+            f"is {found}, not {expected}."
+        )

@@ -12,8 +12,8 @@ from trimsgd.data.catalog import VALIDATION_STRIDE, HeldOut
 class Split:
     """What a run trains on and what it is scored on.
 
-    Inputs are [N, C, H, W]: uint8 pixels that the trainer divides by 255, or float32 taken as is. Labels are
-    int64 from 0. `checksum` covers the four arrays and `classes`, and nothing else.
+    Inputs are [N, C, H, W] images or [N, F] vectors: uint8 pixels that the trainer divides by 255, or float32
+    taken as is. Labels are int64 from 0. `checksum` covers the four arrays and `classes`, and nothing else.
     """
 
     train_x: np.ndarray
@@ -26,18 +26,27 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """A training set and a test set, in the form that `Split` describes."""
+    """A training set and a test set, in the form that `Split` describes.
+
+    If the data came with a validation part, that is the last `own_validation` training examples. For a user's
+    data, `class_names` has each label as it was given, and `notes` say how the data was interpreted.
+    """
 
     train_x: np.ndarray
     train_y: np.ndarray
     test_x: np.ndarray
     test_y: np.ndarray
     classes: int
+    own_validation: int = 0
+    class_names: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     def split(self, held_out: HeldOut) -> Split:
-        """Hold out the test set, or a fixed sixth of the training set with the test set left out entirely."""
+        """Hold out the test set, or the validation part with the test set left out entirely."""
         if held_out == "test":
             arrays = (self.train_x, self.train_y, self.test_x, self.test_y)
+        elif held_out == "validation" and (size := self.own_validation):
+            arrays = (self.train_x[:-size], self.train_y[:-size], self.train_x[-size:], self.train_y[-size:])
         elif held_out == "validation":
             arrays = hold_out(self.train_x, self.train_y, VALIDATION_STRIDE)
         else:

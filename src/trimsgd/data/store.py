@@ -6,16 +6,22 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from trimsgd.data import idx
-from trimsgd.data.catalog import IdxFiles, canonical, info
+from trimsgd.data import cifar, idx
+from trimsgd.data.catalog import CifarFiles, Files, IdxFiles, canonical, info
 from trimsgd.data.digits import digits_file, load_digits
 from trimsgd.data.download import download
+from trimsgd.data.npz import load_npz
 from trimsgd.data.splits import Dataset
 from trimsgd.errors import InputError
 
 
 def load(name: str, data_dir: Path) -> Dataset:
-    """Read and verify a built-in data set, downloading it first if any of its files is missing."""
+    """Read and verify a data set: a built-in one, or the .npz file or image folder at an absolute path.
+
+    A built-in set is downloaded first if any of its files is missing.
+    """
+    if (path := Path(name)).is_absolute():
+        return _load_own(path, Path(data_dir).expanduser())
     name, known = canonical(name), info(name)
     files = known.files
     if files is None:
@@ -24,23 +30,16 @@ def load(name: str, data_dir: Path) -> Dataset:
     if _missing(folder, files):
         install(name, data_dir)
     try:
-        train_x, train_y, test_x, test_y = _read(name, files, folder)
+        arrays = _read(name, files, folder)
     except InputError as error:
         raise InputError(f"{error} To replace it, run `python -m study data {name} [--from DIR]`.") from None
-
-    def images(stored: np.ndarray) -> np.ndarray:
-        return (stored.swapaxes(1, 2).copy() if files.transposed else stored).reshape(-1, *known.shape)
-
-    def labels(stored: np.ndarray) -> np.ndarray:
-        return stored.astype(np.int64) - files.first_label
-
-    return Dataset(images(train_x), labels(train_y), images(test_x), labels(test_y), known.classes)
+    return idx.dataset(known, files, arrays) if isinstance(files, IdxFiles) else cifar.dataset(known, arrays)
 
 
 def install(name: str, data_dir: Path, source: Path | None = None) -> Path:
     """Put a data set's files in place, from the folder `source` or else by download, and return their folder.
 
-    All four files are verified before any is written, and a sound installed set is never replaced.
+    All files are verified before any is written, and a sound installed set is never replaced.
     """
     name, files = canonical(name), info(name).files
     if files is None:
@@ -62,34 +61,58 @@ def install(name: str, data_dir: Path, source: Path | None = None) -> Path:
     return folder
 
 
-def _folder(data_dir: Path, files: IdxFiles) -> Path:
-    return Path(data_dir).expanduser() / files.folder / "raw"
-
-
-def _missing(folder: Path, files: IdxFiles) -> list[str]:
+def _load_own(path: Path, data_dir: Path) -> Dataset:
     try:
-        return [file for file in files.names if idx.locate(folder, file) is None]
+        if path.is_dir():
+            from trimsgd.data.images import load_folder  # only this needs Pillow
+
+            return load_folder(path, data_dir / "decoded")
+        return load_npz(path)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+
+
+def _folder(data_dir: Path, files: Files) -> Path:
+    return Path(data_dir).expanduser() / files.place
+
+
+def _missing(folder: Path, files: Files) -> list[str]:
+    try:
+        return [file for file in files.names if _locate(folder, files, file) is None]
     except OSError as error:
         raise InputError(f"Cannot read {folder}: {error.strerror}.") from None
 
 
-def _within(source: Path, files: IdxFiles) -> Path:
-    """`source`, or the folder below it where torchvision or EMNIST's archive keeps the files."""
+def _locate(folder: Path, files: Files, file: str) -> Path | None:
+    if isinstance(files, IdxFiles):
+        return idx.locate(folder, file)
+    return folder / file if (folder / file).is_file() else None
+
+
+def _within(source: Path, files: Files) -> Path:
+    """`source`, or the folder below it where torchvision or the set's archive keeps the files."""
     folders = (source, source / "raw", _folder(source, files), source / "gzip")
     folder = min(folders, key=lambda folder: len(_missing(folder, files)))
+    if isinstance(files, CifarFiles) and _missing(folder, files) and (pickled := cifar.pickled_copy(source)):
+        raise InputError(pickled)
     if not folder.is_dir():
         raise InputError(f"{source} is not a folder. Give the folder that holds {', '.join(files.names)}.")
     return folder
 
 
-def _read(name: str, files: IdxFiles, folder: Path) -> list[np.ndarray]:
+def _read(name: str, files: Files, folder: Path) -> list[np.ndarray]:
     if missing := _missing(folder, files):
-        raise InputError(f"{folder} lacks these files of {name}, gzipped or not: {', '.join(missing)}.")
-    paths = [path for file in files.names if (path := idx.locate(folder, file))]
-    return idx.read_set(name, info(name), files, paths)
+        form = "gzipped or not" if isinstance(files, IdxFiles) else "unpacked"
+        raise InputError(f"{folder} lacks these files of {name}, {form}: {', '.join(missing)}.")
+    paths = [path for file in files.names if (path := _locate(folder, files, file))]
+    if isinstance(files, IdxFiles):
+        return idx.read_set(name, info(name), files, paths)
+    return cifar.read_set(info(name), paths)
 
 
-def _write(name: str, files: IdxFiles, folder: Path, arrays: list[np.ndarray] | None) -> None:
+def _write(name: str, files: Files, folder: Path, arrays: list[np.ndarray] | None) -> None:
     """Write `arrays`, or else a fresh download, so that each file appears whole or not at all."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -103,7 +126,7 @@ def _write(name: str, files: IdxFiles, folder: Path, arrays: list[np.ndarray] | 
                     raise InputError(f"The download of {name} is unusable and was dropped: {error}") from None
             for file, array in zip(files.names, arrays, strict=True):
                 with (scratch / file).open("wb") as output:
-                    output.write(idx.encode(array))
+                    output.write(idx.encode(array) if isinstance(files, IdxFiles) else array.tobytes())
                     output.flush()
                     os.fsync(output.fileno())
             for file in files.names:

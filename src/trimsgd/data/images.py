@@ -1,0 +1,117 @@
+"""Decoding a user's folder of images to one shape, once for each content."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from statistics import median_low
+from tempfile import TemporaryDirectory
+from zipfile import BadZipFile
+
+import numpy as np
+import PIL
+from PIL import ExifTags, Image, ImageOps
+
+from trimsgd.data.layout import find_images
+from trimsgd.data.own import Parts, assemble, check_size, number_classes
+from trimsgd.data.splits import Dataset
+from trimsgd.errors import InputError
+
+KEPT_SIDE = 256
+"""The longest side up to which a size that most training images share is kept."""
+SHRUNK_SIDE = 64
+"""The longest side otherwise."""
+
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+
+
+def load_folder(root: Path, cache: Path) -> Dataset:
+    """The data set in `root`. Its pixels are kept in the folder `cache`, if that can be written."""
+    paths, labels, notes = find_images(root)
+    y, names = number_classes(labels)
+    file = cache / f"{hashlib.sha256(bytes(root)).hexdigest()[:32]}.npz"
+    x = _recall(file, paths)
+    if x is None:
+        size = _common_size(paths["train"])
+        check_size(3 * size[0] * size[1] * sum(map(len, paths.values())))
+        before = _fingerprint(paths)
+        x = _decode(paths, size)
+        if _fingerprint(paths) != before:
+            raise InputError("its images changed while they were being read. Try again.")
+        with suppress(OSError):
+            cache.mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(prefix="partial-", dir=cache) as scratch:
+                np.savez(Path(scratch) / file.name, allow_pickle=False, fingerprint=before, **x)
+                (Path(scratch) / file.name).replace(file)
+    return assemble(x, y, names, [*notes, f"Images are brought to shape {x['train'].shape[1:]}."])
+
+
+def _recall(file: Path, paths: Parts) -> Parts | None:
+    unusable = suppress(OSError, ValueError, KeyError, EOFError, BadZipFile)
+    with unusable, file.open("rb") as stream, np.load(stream, allow_pickle=False) as kept:
+        if kept["fingerprint"] == _fingerprint(paths):
+            return {part: kept[part] for part in paths}
+    return None
+
+
+def _fingerprint(paths: Parts) -> str:
+    """Of all that determines the pixels: the decoder, this module, and each file's content and position."""
+    digest = hashlib.sha256(PIL.__version__.encode() + Path(__file__).read_bytes())
+    for part, files in paths.items():
+        digest.update(f"{part} {len(files)}".encode())
+        for file in files:
+            with open(file, "rb", buffering=0) as stream:  # noqa: PTH123 (a Path costs as much as the read)
+                digest.update(hashlib.sha256(stream.read()).digest())
+    return digest.hexdigest()
+
+
+@contextmanager
+def _open(file: str) -> Iterator[Image.Image]:
+    try:
+        with Image.open(file, formats=_FORMATS) as image:
+            yield image
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        raise InputError(f"cannot read the image {file!r}: {error}") from None
+
+
+def _common_size(files: np.ndarray) -> tuple[int, int]:
+    sizes = []
+    for file in files:
+        with _open(file) as image:
+            turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            sizes.append((image.height, image.width) if turned else image.size)
+    size, count = Counter(sizes).most_common(1)[0]
+    if 2 * count > len(sizes) and max(size) <= KEPT_SIDE:
+        return size
+    width, height = (median_low(sides) for sides in zip(*sizes, strict=True))
+    longest = max(width, height, SHRUNK_SIDE)
+    return max(1, width * SHRUNK_SIDE // longest), max(1, height * SHRUNK_SIDE // longest)
+
+
+def _decode(paths: Parts, size: tuple[int, int]) -> Parts:
+    """[N, 3, H, W], or [N, 1, H, W] if no training image has any colour."""
+    x = {part: np.empty((len(files), 3, size[1], size[0]), np.uint8) for part, files in paths.items()}
+    for part, files in paths.items():
+        for index, file in enumerate(files):
+            x[part][index] = np.asarray(_picture(file, size)).transpose(2, 0, 1)
+    if any((image != image[0]).any() for image in x["train"]):
+        return x
+    for images in x.values():
+        for image in images:
+            if (image != image[0]).any():
+                image[0] = np.asarray(Image.fromarray(image.transpose(1, 2, 0)).convert("L"))
+    return {part: images[:, :1].copy() for part, images in x.items()}
+
+
+def _picture(file: str, size: tuple[int, int]) -> Image.Image:
+    with _open(file) as image:
+        image.draft(None, (2 * max(size), 2 * max(size)))  # a large JPEG decodes faster at a smaller scale
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))  # `convert` would clip
+        elif image.mode in ("I", "F"):
+            raise InputError(f"{file!r} has 32-bit pixels, whose range is unknown. Use an .npz file.")
+        if image.has_transparency_data:  # on grey, so that neither black nor white ink is lost
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
+        return image.convert("RGB").resize(size, Image.Resampling.BILINEAR)
