@@ -14,7 +14,7 @@ from pathlib import Path
 
 from study.views.blank import QUIET
 from study.views.store_file import StoreFile, UnusableStore
-from trimsgd.errors import InputError
+from trimsgd.errors import Failure, InputError
 
 HOST = "127.0.0.1"
 _TITLES = {"mlflow": "MLflow", "optuna": "Optuna"}
@@ -35,10 +35,6 @@ _EXPERIMENTS = """
     WHERE lifecycle_stage = 'active' AND experiment_id != 0 GROUP BY experiment_id
 """
 _print_now = partial(print, flush=True)
-
-
-class ServerStopped(RuntimeError):
-    """A UI ended by itself. The message has the end of its output."""
 
 
 def serve(
@@ -158,7 +154,7 @@ def _server(library: str, root: Path, port: int) -> Iterator[Callable[[], None]]
         def check() -> None:
             if child.poll() is not None:
                 log.seek(0)
-                raise ServerStopped(f"The {_TITLES[library]} server has stopped:\n{log.read()[-1500:]}")
+                raise Failure(f"The {_TITLES[library]} server has stopped:\n{log.read()[-1500:]}")
 
         try:
             yield check

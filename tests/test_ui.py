@@ -15,8 +15,6 @@ from study.ui import serve
 from tracked import assert_in_line, eventually, launch, make_plan
 from trimsgd.errors import InputError
 
-SERVE = "import sys, pathlib, study.ui; study.ui.serve(pathlib.Path(sys.argv[1]), 0, 0)"
-
 
 def alive(process):
     with suppress(psutil.NoSuchProcess):
@@ -26,7 +24,18 @@ def alive(process):
 
 @contextmanager
 def running(root):
-    command = [sys.executable, "-c", SERVE, root]
+    command = [
+        sys.executable,
+        "-m",
+        "study",
+        "ui",
+        "--root",
+        root,
+        "--mlflow-port",
+        "0",
+        "--optuna-port",
+        "0",
+    ]
     with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as ui:
         try:
             yield ui
@@ -80,15 +89,15 @@ def test_a_moved_study_opens_in_both_uis(tmp_path, browser):  # noqa: F811
         eventually(lambda: not any(map(alive, children)))
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_no_server_outlives_the_command(tmp_path, stop):
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
+def test_no_server_outlives_the_command(tmp_path, stop, status):
     launch(tmp_path, make_plan())
     (tmp_path / "mlflow.db").unlink()  # the dashboard alone starts sooner
     with running(tmp_path) as ui:
         assert [link.endswith("/dashboard") for link in read_links(ui)] == [True]
         children = ui.children(recursive=True)
         ui.send_signal(stop)
-        assert ui.wait() == -stop
+        assert ui.wait() == status
     assert children
     eventually(lambda: not any(map(alive, children)))
 

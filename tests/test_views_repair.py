@@ -161,7 +161,10 @@ def test_another_tools_results_are_left_unharmed(tmp_path):
     theirs = client.create_run(client.create_experiment("demo", str(tmp_path / "0"))).info.run_id
     study = optuna.create_study(study_name="demo/theirs", storage=f"sqlite:///{tmp_path}/optuna.db")
     study.ask()
+    (tmp_path / "0").mkdir()
+    (tmp_path / "0" / "meta.yaml").write_text("name: Default")
     assert launch(tmp_path, make_plan())[1] == []
+    assert [path.read_text() for path in (tmp_path / "0").iterdir()] == ["name: Default"]
     assert [(run.info.run_id, run.info.status) for run in mlflow_runs(tmp_path, query="")] == [
         (theirs, "RUNNING")
     ]

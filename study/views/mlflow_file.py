@@ -25,7 +25,8 @@ from study.views.runs import (
 from study.views.store_file import StoreFile, UnusableStore
 
 _SCHEME = "mlflow-artifacts:/"
-_OURS = f"FROM runs JOIN tags USING (run_uuid) WHERE key = '{VERSION}'"
+# The runs of studies: plain runs have an empty version.
+_OURS = f"FROM runs JOIN tags USING (run_uuid) WHERE key = '{VERSION}' AND value != ''"
 _PUT_RUN = """
     INSERT INTO runs (run_uuid, name, status, start_time, end_time, artifact_uri, experiment_id,
         lifecycle_stage, source_type, source_name, entry_point_name, user_id, source_version)
@@ -48,7 +49,7 @@ class MlflowFile:
         self.attach()
         with self._transaction() as db:
             _end_running(db)
-            query = f"SELECT run_uuid, value {_OURS} AND experiment_id = ? AND status != 'KILLED'"
+            query = f"SELECT run_uuid, iif(status = 'KILLED', '', value) {_OURS} AND experiment_id = ?"
             return dict(db.execute(query, (self._experiment,)))
 
     def attach(self) -> None:

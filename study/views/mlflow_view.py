@@ -10,7 +10,7 @@ from study.ledger import Ledger
 from study.plan import Plan
 from study.trials import TrialRun, fingerprint
 from study.views.runs import RETIRED, VERSION, RunStore, TrackedRun
-from study.views.snapshots import Snapshot, record_stamp
+from study.views.snapshots import Snapshot
 from trimsgd.outcome import Curves
 
 _FAILED = ".failed"
@@ -74,7 +74,7 @@ class MlflowView:
         for run in trial.runs:
             landed, live = run.key in self._ledger, snapshot.live.get(run)
             if landed:
-                content = record_stamp(self._ledger, run.key)
+                content = self._ledger.stamp(run.key)
             elif live:
                 content = (live.curves.get("held_loss"), live.error)
             else:

@@ -53,13 +53,12 @@ class OptunaStore:
         self._tables: Mapping[str, sql.Table] = {}
         self._studies: dict[str, int] = {}
         self._trials: dict[tuple[str, int], int] = {}
-        self._options = {"connect_args": {"connect_timeout": 10}, "pool_pre_ping": True}
         self._place = place
         self._file = place if isinstance(place, StoreFile) else None
         if isinstance(place, StoreFile):
             self._engine = sql.create_engine("sqlite://", creator=place.connect, poolclass=sql.NullPool)
         else:
-            self._engine = sql.create_engine(place, **self._options)
+            self._engine = sql.create_engine(place, **_engine_options(place))
 
     def open(self, prefix: str) -> dict[tuple[str, int], str]:
         """Halt what a dead launch left running. Returns the other trials' versions, by study and number."""
@@ -68,7 +67,7 @@ class OptunaStore:
         else:
             import optuna
 
-            optuna.storages.RDBStorage(self._place, dict(self._options)).engine.dispose()
+            optuna.storages.RDBStorage(self._place, _engine_options(self._place)).engine.dispose()
         with self._transaction() as db:
             if not self._tables:
                 schema = sql.MetaData()
@@ -162,6 +161,13 @@ class OptunaStore:
         self._insert(db, "study_user_attributes", _attrs(trial.study_attrs), study_id=study_id)
         self._insert(db, "study_system_attributes", system, study_id=study_id)
         return study_id
+
+
+def _engine_options(url: str) -> dict[str, Any]:
+    """With libpq's time limits, a connection to a host that has gone fails and is made anew."""
+    limits = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 30_000}
+    libpq = sql.make_url(url).get_driver_name().startswith("psycopg")
+    return {"pool_pre_ping": True, "connect_args": limits if libpq else {}}
 
 
 def _details(trial: StoredTrial) -> Iterator[list[dict[str, Any]]]:

@@ -63,7 +63,7 @@ class RunStore(Protocol):
     """One experiment of an MLflow store."""
 
     def open(self) -> dict[str, str]:
-        """Connect, end the runs that a dead launch left running, and return our other runs' versions."""
+        """Connect, end the runs that a dead launch left running, and return each run's version, if any."""
 
     def write(self, runs: Iterable[TrackedRun]) -> None:
         """Create or update each run."""

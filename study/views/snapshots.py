@@ -37,12 +37,6 @@ class Snapshot:
         return fingerprint(self.id, run.stage, run.key)
 
 
-def record_stamp(ledger: Ledger, key: str) -> object:
-    """A value that changes when the record under `key` does, at far less cost than reading it."""
-    objective, name, _ = ledger._index[key]
-    return objective, name, (ledger.folder / "packs" / name).stat().st_size
-
-
 class Snapshots:
     """The latest snapshot of each trial. `salt` tells this folder's Optuna studies from a colleague's."""
 
