@@ -21,10 +21,10 @@ from typing import Any
 import numpy as np
 import torch
 from curvlinops import HessianLinearOperator
-from platformdirs import user_cache_path
 from scipy.sparse.linalg import eigsh
 from torch import Tensor, nn
 
+from study.folders import data_folder
 from study.noise.fashion import Lab
 from study.noise.settings import Fashion
 from trimsgd import data
@@ -99,13 +99,13 @@ def peer(single: Any, block: Any, width: int, seed: int) -> Result:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--data-dir", type=Path, default=user_cache_path("trimsgd"))
+    parser.add_argument("--data-dir", type=Path)
     parser.add_argument("--checkpoint", type=Path, help="of `study noise fashion`; default: 600 steps of GD")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     torch.set_num_threads(1)
 
-    sets = data.load("fashion-mnist", options.data_dir)
+    sets = data.load("fashion-mnist", data_folder(options.data_dir))
     landscape = Lab(Fashion(), sets, Path(), "cpu").landscape
     theta, images, labels = landscape.theta, landscape.inputs[:, None], landscape.labels
     if options.checkpoint:

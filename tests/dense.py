@@ -58,6 +58,6 @@ def quadratic(eigenvalues, width=4000):
 
 
 def within(estimate, truth, errors=4, precision=0.2):
-    """Whether the estimate covers the truth, with a standard error small enough for that to mean something."""
+    """Whether the estimate covers the truth, with an error small enough for that to mean something."""
     truth = float(truth)
     return abs(estimate[0] - truth) <= errors * estimate[1] and estimate[1] <= precision * abs(truth)

@@ -6,10 +6,10 @@ from functools import partial
 
 import pytest
 import torch
-from dense import Dense, quadratic, seeded, within
 from torch import nn
 from torch.testing import assert_close
 
+from dense import Dense, quadratic, seeded, within
 from trimsgd.curvature import Covariance, Landscape, alignment, diagnose, escaping_efficiency, sharpness
 from trimsgd.dynamics import Gaussian
 from trimsgd.errors import InputError

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from dense import Dense, seeded
 from torch.testing import assert_close
 
+from dense import Dense, seeded
 from trimsgd.curvature import Covariance, Eigenpairs
 from trimsgd.dynamics import NAMES, SHAPES, Dynamics, NetworkPoint
 from trimsgd.errors import InputError

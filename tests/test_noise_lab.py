@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from browser import browser  # noqa: F401
-from dense import seeded
 from rich.console import Console
 from torch import nn
 from torch.testing import assert_close
-from tracked import history, mlflow_client, mlflow_runs
 
+from browser import browser  # noqa: F401
+from dense import seeded
 from study import noise
 from study.noise import convnet, experiments, hidden_layer, toy
 from study.noise.fashion import Lab
 from study.noise.record import Record
 from study.noise.settings import Fashion, HiddenLayer, Toy
+from tracked import history, mlflow_client, mlflow_runs
 from trimsgd.data import Dataset
 from trimsgd.dynamics import NAMES
 from trimsgd.errors import InputError

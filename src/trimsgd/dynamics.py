@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from trimsgd.curvature import Covariance, Eigenpairs, Landscape
+from trimsgd.dynamics_names import NAMES
 from trimsgd.errors import InputError
 
 
@@ -83,8 +84,6 @@ SHAPES: Mapping[str, Callable[[Point, int], Gaussian]] = {
     "gld-top-eigen": _top_eigen,
 }
 """The covariance of each Gaussian noise, up to its size."""
-
-NAMES = ("gd", *SHAPES, "sgd")
 
 
 def _trace_sigma(point: Point) -> Tensor:

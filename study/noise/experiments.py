@@ -11,7 +11,7 @@ from study.noise.fashion import Lab
 from study.noise.record import Record
 from study.noise.settings import Fashion, HiddenLayer, Toy
 from trimsgd.data import Dataset
-from trimsgd.dynamics import NAMES
+from trimsgd.dynamics_names import NAMES
 
 
 def run_toy(settings: Toy, record: Record) -> None:

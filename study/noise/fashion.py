@@ -23,7 +23,7 @@ from study.noise.seeding import stream
 from study.noise.settings import Fashion
 from trimsgd.curvature import Eigenpairs, alignment, sharpness
 from trimsgd.data import Dataset
-from trimsgd.dynamics import NAMES, Dynamics, NetworkPoint
+from trimsgd.dynamics import Dynamics, NetworkPoint
 from trimsgd.errors import InputError
 
 VERSION = 1
@@ -32,7 +32,7 @@ VERSION = 1
 START = "start"
 """The name of the shared first phase, GD up to `gd_steps`."""
 
-_NOT_IN_KEY = {"steps", "measure_every", "draws", "probes", "eigenvalues"}
+_NOT_IN_KEY = {"dynamics", "steps", "measure_every", "draws", "probes", "eigenvalues"}
 
 
 class Lab:
@@ -106,7 +106,8 @@ class Lab:
         """(dynamics, first step, last step) in the order of work: the dynamics advance side by side."""
         every, branch, end = self.settings.save_every, self.settings.gd_steps, self.settings.steps
         stops = sorted({*range(0, end, every), branch, end})
-        return [(name, a, b) for a, b in pairwise(stops) for name in ((START,) if b <= branch else NAMES)]
+        chosen = self.settings.dynamics
+        return [(name, a, b) for a, b in pairwise(stops) for name in ((START,) if b <= branch else chosen)]
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """Do each leg that is not saved yet, and yield a row for every leg."""

@@ -12,7 +12,7 @@ from study.noise.fashion import START
 from study.noise.settings import Fashion
 from study.report.charts import Chart, Trace, axis, chart, short, trace
 from study.report.page import COLOURS, Figure, Section, Table
-from trimsgd.dynamics import NAMES
+from trimsgd.dynamics_names import NAMES
 
 _TRACES = "Tr(HΣ), solid, and its isotropic equivalent Tr H·Tr Σ/D, dotted"
 
@@ -122,7 +122,7 @@ def hidden_sections(results: pd.DataFrame) -> list[Section]:
         for index, (width, rows) in enumerate(results.groupby("width", sort=False))
         for each in _both_traces(f"{width} units", index, rows, "round")
     ]
-    panel = chart(traces, axis("round"), axis("trace", log=True), height=420)
+    panel = chart(traces, axis("round"), axis("trace", log=True, dtick=1), height=420)
     return [Section("Both traces by width", [Figure(f"{_TRACES}. Bars: one standard error.", {"": panel})])]
 
 
@@ -150,9 +150,8 @@ def fashion_sections(results: pd.DataFrame, spectrum: pd.DataFrame, branch: int)
 
     def compared(column: str, y: dict[str, object]) -> Chart:
         traces = [_curve(START, len(NAMES), start, "step", column)]
-        for index, name in enumerate(NAMES):
-            rows = pd.concat([start.tail(1), results[results.dynamics == name]])
-            traces.append(_curve(name, index, rows, "step", column))
+        for name, rows in results[results.dynamics != START].groupby("dynamics", sort=False):
+            traces.append(_curve(name, NAMES.index(name), pd.concat([start.tail(1), rows]), "step", column))
         return over_time(traces, y, height=420)
 
     eigenvalues = [trace("eigenvalue", 0, spectrum["rank"], spectrum.eigenvalue)]
@@ -164,7 +163,7 @@ def fashion_sections(results: pd.DataFrame, spectrum: pd.DataFrame, branch: int)
             [_curve("sgd", 0, sgd, "step", "projection")], axis("â", rangemode="tozero"), showlegend=False
         ),
         "Both traces": over_time(
-            _both_traces("sgd", 0, sgd, "step"), axis("trace", log=True), showlegend=False
+            _both_traces("sgd", 0, sgd, "step"), axis("trace", log=True, dtick=1), showlegend=False
         ),
     }
     accuracy = axis("test accuracy", tickformat=".0%")

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from study.space.overrides import parse_setting
+from trimsgd.dynamics_names import NAMES
 from trimsgd.errors import InputError
-from trimsgd.settings import Number
+from trimsgd.settings import Number, Word
 
 
 def _whole(default: int | tuple[int, ...], low: int = 1, high: int = 1_000_000) -> Any:
@@ -68,6 +69,7 @@ class HiddenLayer(Settings):
 
 @dataclass(frozen=True)
 class Fashion(Settings):
+    dynamics: tuple[str, ...] = field(default=NAMES, metadata={"spec": Word("", NAMES)})
     clean: int = _whole(1000, low=0, high=60_000)
     corrupt: int = _whole(200, low=0, high=60_000)
     gd_steps: int = _whole(3000)

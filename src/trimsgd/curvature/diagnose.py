@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trimsgd.curvature.calls import gradient_of
 from trimsgd.curvature.covariance import Covariance
-from trimsgd.curvature.landscape import Landscape, gradient_of
+from trimsgd.curvature.landscape import Landscape
 from trimsgd.curvature.measures import alignment, sharpness
 from trimsgd.errors import InputError
 

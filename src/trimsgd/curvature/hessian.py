@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from scipy.sparse.linalg import LinearOperator, eigsh
 from torch import Tensor
-from torch.func import grad, vjp, vmap
+from torch.func import grad, vjp
 
+from trimsgd.curvature.calls import over_rows
 from trimsgd.curvature.estimate import Estimate
 from trimsgd.curvature.first_layer import PatchProducts
 
@@ -54,7 +55,7 @@ class Hessian:
 
     def __call__(self, vectors: Tensor) -> Tensor:
         """Hv for each row v."""
-        return vmap(self._product, chunk_size=self.width)(vectors)
+        return over_rows(self._product, self.width, vectors)
 
     def quadratic(self, vectors: Tensor) -> Tensor:
         """vᵀHv for each row v."""

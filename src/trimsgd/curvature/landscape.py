@@ -7,22 +7,16 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call, grad, vmap
+from torch.func import functional_call, grad
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from trimsgd.curvature.calls import gradient_of, over_rows
 from trimsgd.curvature.hessian import Hessian
 from trimsgd.errors import InputError
 
 Params = Mapping[str, Tensor] | Sequence[Tensor]
 Losses = Callable[[Any, Tensor, Tensor], Tensor]
 """(params, inputs, labels) -> a loss per example, or their mean."""
-
-
-def gradient_of(function: Callable[[Tensor], Tensor], theta: Tensor) -> Tensor:
-    """Like `torch.func.grad`, but for one call it is faster and allows any operation."""
-    with torch.enable_grad():
-        theta = theta.detach().requires_grad_()
-        return torch.autograd.grad(function(theta), theta)[0]
 
 
 class Landscape:
@@ -93,18 +87,14 @@ class Landscape:
 
     def values(self, thetas: Tensor) -> Tensor:
         """L at each row."""
-        if self.width == 1:
-            return torch.stack([self.value(theta) for theta in thetas])
-        return vmap(self.value, chunk_size=self.width)(thetas)
+        return over_rows(self.value, self.width, thetas)
 
     def gradient(self, theta: Tensor) -> Tensor:
         return torch.stack([gradient_of(term, theta) for term in self._terms]).sum(0)
 
     def gradients(self, thetas: Tensor) -> Tensor:
         """∇L at each row."""
-        if self.width == 1:
-            return torch.stack([self.gradient(theta) for theta in thetas])
-        return vmap(grad(self.value), chunk_size=self.width)(thetas)
+        return over_rows(self.gradient if self.width == 1 else grad(self.value), self.width, thetas)
 
     def shuffled_pass(self, batch_size: int, generator: torch.Generator) -> Tensor:
         """The example numbers of one pass, a row per batch, without the last partial batch."""
@@ -113,12 +103,11 @@ class Landscape:
 
     def batch_gradients(self, theta: Tensor, batches: Tensor) -> Tensor:
         """The gradient of the mean loss over each row of example numbers."""
-        inputs, labels = self.inputs[batches], self.labels[batches]
-        if self.width == 1:
-            means = (partial(self._mean, inputs=x, labels=y) for x, y in zip(inputs, labels, strict=True))
-            return torch.stack([gradient_of(mean, theta) for mean in means])
-        return vmap(grad(self._mean), (None, 0, 0), chunk_size=self.width)(theta, inputs, labels)
+        differentiate = partial(gradient_of, self._mean) if self.width == 1 else grad(self._mean)
+        return over_rows(
+            partial(differentiate, theta), self.width, self.inputs[batches], self.labels[batches]
+        )
 
     def hessian(self, theta: Tensor) -> Hessian:
         """It holds the activations of all the examples for as long as it lives."""
-        return Hessian(self._terms, theta, width=max(self.width, 4))  # products gain from batching everywhere
+        return Hessian(self._terms, theta, self.width)
