@@ -1,6 +1,8 @@
-"""`launch --dry-run`: how large a study is and how long it will take. It needs no data and writes nothing."""
+"""`launch --dry-run`: how large a study is and how long it takes. It needs no built-in data set's files."""
 
 import time
+from dataclasses import replace
+from pathlib import Path
 
 import torch
 from rich.console import Console
@@ -13,10 +15,13 @@ from study.run import worker
 from study.run.progress import duration
 from study.search.cell import most_runs
 from study.search.proposals import budget
+from study.search.runs import description, recipe
 from study.space import Space
+from study.trials import Cell
 from trimsgd import data, devices
 from trimsgd.feed import Resident
-from trimsgd.settings import Pack, Recipe, Run
+from trimsgd.own.probe import probe
+from trimsgd.settings import Pack
 from trimsgd.training import Training
 
 _TIMED_STEPS = 12
@@ -24,14 +29,7 @@ _TIMED_STEPS = 12
 
 def dry_run(space: Space, options: Options, console: Console) -> None:
     """Print the cells, trials and runs, then time a few steps of each model and rule on this machine."""
-    examples = {
-        name: {held: data.train_size(name, held) for held in (space.select_on, "test")}
-        for name in space.datasets
-    }
-    plan = Plan(space=space, precision="float32", checksums={}, examples=examples)
-    if space.precision != "auto":
-        plan.precision = space.precision
-    planning.check_batch_size(plan)
+    plan = planning.draft(space, None, options, console.print, read_built_in=False)
     hardware = worker.hardware(options.device)
     planning.settle(plan, hardware, True, options.pack_size)
 
@@ -48,39 +46,51 @@ def dry_run(space: Space, options: Options, console: Console) -> None:
     )
 
     workers = options.workers or hardware.count
-    seconds = _training_seconds(plan, hardware.devices[0]) / min(workers, hardware.count)
+    seconds = _training_seconds(plan, hardware.devices[0], options.data_dir) / min(workers, hardware.count)
     console.print(
         f"Estimated training time from scratch: {duration(seconds)} on {workers} × {hardware.name}, in "
         f"{plan.precision}. Measured on uncompiled steps: a long study compiles them and ends sooner."
     )
 
 
-def _training_seconds(plan: Plan, device: str) -> float:
+def _training_seconds(plan: Plan, device: str, data_dir: Path | None) -> float:
     devices.prepare(device)
     space, total = plan.space, 0.0
-    for model in space.models:
-        rules = {optimizer.rule for optimizer in space.optimizers.values()}
-        per_example = {rule: _seconds_per_example(plan, model, rule, device) for rule in rules}
-        for label, optimizer in space.optimizers.items():
-            runs = most_runs(space, label)
-            for examples in plan.examples.values():
-                seen = runs["search"] * examples[space.select_on] + runs["final"] * examples["test"]
-                total += seen * space.epochs * per_example[optimizer.rule]
+    timed: dict[object, float] = {}
+    for dataset in space.datasets:
+        sample = _sample(plan, dataset, device, data_dir)
+        for cell in (cell for cell in cells(space) if cell.dataset == dataset):
+            kind = (sample.train_x.shape, cell.model, space.optimizers[cell.optimizer].rule)
+            if kind not in timed:
+                timed[kind] = _seconds_per_example(plan, cell, sample)
+            runs, examples = most_runs(space, cell.optimizer), plan.examples[dataset]
+            seen = runs["search"] * examples[space.select_on] + runs["final"] * examples["test"]
+            total += seen * space.epochs * timed[kind]
     return total
 
 
-def _seconds_per_example(plan: Plan, model: str, rule: str, device: str) -> float:
-    """Of one run, with its share of evaluation, on random pixels."""
-    known, size = data.info(plan.space.datasets[0]), plan.space.batch_size
-    count = _TIMED_STEPS * size
-    x = torch.randint(256, (count, *known.shape), dtype=torch.uint8, device=device)
-    y = torch.randint(known.classes, (count,), device=device)
-    recipe = Recipe(model, rule, batch_size=size, precision=plan.precision)
-    pack = Pack(recipe, (Run(seed=0, lr=1e-3),) * plan.pack_sizes[model])
-    training = Training(pack, Resident(x, y, x[: count // 6], y[: count // 6], known.classes))
+def _sample(plan: Plan, dataset: str, device: str, data_dir: Path | None) -> Resident:
+    """Random pixels in the data set's shape, with a sixth as many held out."""
+    if dataset in data.NAMES:
+        shape, classes = tuple(data.info(dataset).shape), data.info(dataset).classes
+    else:
+        split = worker.load(planning.source(plan, dataset, "test", data_dir))
+        shape, classes = split.train_x.shape[1:], split.classes
+    count = _TIMED_STEPS * plan.space.batch_size
+    x = torch.randint(256, (count, *shape), dtype=torch.uint8, device=device)
+    y = torch.randint(classes, (count,), device=device)
+    return Resident(x, y, x[: count // 6], y[: count // 6], classes)
+
+
+def _seconds_per_example(plan: Plan, cell: Cell, sample: Resident) -> float:
+    run = description(planning.samples(plan.space.optimizers[cell.optimizer])[0], seed=0)
+    shared = replace(recipe(plan, cell), epochs=3)
+    own = shared.model_source or shared.rule_source
+    size = plan.pack_sizes[cell.model] if not own or probe(shared, [run], sample).packable else 1
+    training = Training(Pack(shared, (run,) * size), sample)
     times = []
-    for _ in range(3):
+    for _ in range(shared.epochs):
         began = time.perf_counter()
         training.advance()
         times.append(time.perf_counter() - began)
-    return min(times) / count / len(pack.runs)
+    return min(times) / len(sample.train_y) / size

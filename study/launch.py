@@ -12,6 +12,7 @@ from study.ledger import Ledger
 from study.lock import writing
 from study.plan import Plan, archive_plan, cells, read_plan, report_folder
 from study.planning import Options
+from study.provenance import code_fingerprint
 from study.replay import state_of
 from study.run import checkpoints
 from study.run.coordinator import Coordinator
@@ -22,17 +23,23 @@ from study.search.cell import replay
 from study.space import Space
 from study.state import StudyState
 from study.views import Views
+from study.views.addresses import storage_address, tracking_address
+from trimsgd.own.references import absolute
 
 
 def launch(space: Space, options: Options, console: Console) -> bool:
     """Train what the study lacks, and write its report. False if a pack had to be given up."""
     root = options.root
+    for address, check in ((options.tracking_uri, tracking_address), (options.storage, storage_address)):
+        if address:
+            check(address)
     with writing(root, f"the study {space.name}"):
         ledger, earlier = Ledger(root), read_plan(root, space.name)
-        plan = planning.draft(space, earlier, options)
+        plan = planning.draft(space, earlier, options, console.print)
         with closing(_executor(plan, options, console.print)) as executor:
             if not earlier or not all(search.done for search in replay(plan, ledger, cells(space))):
                 planning.settle(plan, executor.hardware(), not earlier, options.pack_size)
+                planning.try_out(plan, executor, options.data_dir)
                 workers = f"{executor.size()} × {executor.hardware().name}"
                 console.print(
                     f"Study {space.name}: {len(cells(space))} cells on {workers}, in {plan.precision}."
@@ -76,6 +83,15 @@ def report(state: StudyState, root: Path, console: Console) -> Path:
 def _executor(plan: Plan, options: Options, warn: Callable[[str], None]) -> Executor:
     if not options.scheduler:
         return LocalExecutor(options.device, options.workers)
-    from study.run.cluster import ClusterExecutor
+    from study.run.cluster import ClusterExecutor, Requirements
 
-    return ClusterExecutor(options.scheduler, options.device, planning.sources(plan, options.data_dir), warn)
+    space = plan.space
+    splits = [
+        planning.source(plan, name, held, options.data_dir)
+        for name in space.datasets
+        for held in planning.held_outs(space)
+    ]
+    own_code = {absolute(name, space.folder): source for name, source in plan.sources.items()}
+    return ClusterExecutor(
+        options.scheduler, options.device, Requirements(code_fingerprint(), own_code, splits), warn
+    )

@@ -1,15 +1,15 @@
 """The finished runs on disk: one JSON Lines file per pack, written once and never changed.
 
-A file's first line maps each run's key to its objective (null if it diverged); a line per run follows, in
-that order. Whole packs land at once, so an interrupted study forms the same packs when it goes on. Records
-with curvature measures are in `*.diagnosed.jsonl`, and stand in for those of the same key without.
+A file's first line maps each run's key to its objective (null if it diverged) and to where its own line
+starts, in bytes after the first. Whole packs land at once, so an interrupted study forms the same packs when
+it goes on. Records with curvature measures are in `*.diagnosed.jsonl`, and stand in for those without.
 """
 
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from itertools import islice
+from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ class Ledger:
         self._check_format()
         self._index: dict[str, tuple[float, str, int]] = {}
         for path in sorted((self.folder / "packs").glob("*.jsonl")):
-            self._note(path.name, self._line(path, 0))
+            self._note(path.name, self._line(path, None))
 
     def __contains__(self, key: str) -> bool:
         return key in self._index
@@ -62,9 +62,9 @@ class Ledger:
 
     def read(self, key: str) -> Record:
         """The whole record of a finished run."""
-        _, name, line = self._index[key]
-        fields = self._line(self.folder / "packs" / name, line)
-        return Record(**fields | {"outcome": Outcome(**fields["outcome"])})
+        _, name, offset = self._index[key]
+        fields = self._line(self.folder / "packs" / name, offset)
+        return Record(outcome=Outcome(**fields.pop("outcome")), **fields)
 
     def create(self) -> None:
         """Mark the folder with the format's version, unless that has been done."""
@@ -73,26 +73,32 @@ class Ledger:
 
     def add(self, records: Sequence[Record], diagnosed: bool = False) -> None:
         """Store the runs of one pack: all of them, or none if the write is cut short."""
-        header = {record.key: record.outcome.scores.get("mean_loss") for record in records}
+        lines = [json.dumps(vars(record), default=vars, allow_nan=False) + "\n" for record in records]
+        offsets = accumulate(map(len, lines), initial=0)  # the lines are ASCII
+        header = {record.key: (record.outcome.scores.get("mean_loss"), next(offsets)) for record in records}
         name = fingerprint(*header) + (_DIAGNOSED if diagnosed else ".jsonl")
-        lines = [json.dumps(line, allow_nan=False) for line in (header, *map(asdict, records))]
-        write_text(self.folder / "packs" / name, "\n".join(lines) + "\n")
+        write_text(self.folder / "packs" / name, "".join([json.dumps(header), "\n", *lines]))
         self._note(name, header)
 
-    def _note(self, name: str, header: dict[str, float | None]) -> None:
-        for line, (key, objective) in enumerate(header.items(), 1):
+    def _note(self, name: str, header: dict[str, tuple[float | None, int]]) -> None:
+        for key, (objective, offset) in header.items():
             if not self.diagnosed(key):
-                self._index[key] = (math.inf if objective is None else objective, name, line)
+                self._index[key] = (math.inf if objective is None else objective, name, offset)
 
-    def _line(self, path: Path, number: int) -> dict[str, Any]:
+    def _line(self, path: Path, offset: int | None) -> dict[str, Any]:
+        """The first line, or the one at `offset` after it."""
         with path.open("rb") as file:
-            try:
-                return json.loads(next(islice(file, number, None), b""))
-            except ValueError:
-                raise InputError(
-                    f"{path} is damaged. Restore it from a backup, or move it out of the ledger "
-                    "and launch again to train its runs anew."
-                ) from None
+            line = file.readline()
+            if offset is not None:
+                file.seek(len(line) + offset)
+                line = file.readline()
+        try:
+            return json.loads(line)
+        except ValueError:
+            raise InputError(
+                f"{path} is damaged. Restore it from a backup, or move it out of the ledger "
+                "and launch again to train its runs anew."
+            ) from None
 
     def _check_format(self) -> None:
         marker = self.folder / "format"

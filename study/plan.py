@@ -8,15 +8,16 @@ from study.files import write_text
 from study.space.schema import Space
 from study.trials import Cell, Settings, fingerprint
 from trimsgd.errors import InputError
-from trimsgd.settings import Precision
+from trimsgd.settings import Precision, Traits
 
 
 class Plan(BaseModel):
     """A space, and what its launch settled.
 
     `checksums` maps each data set to the content hash of its `validation` and `test` splits, and `examples`
-    to their numbers of training examples. `sources` has a hash for each piece of the user's code. `gpu` and
-    `pack_sizes` (by model) decide the packs. `proposals` keeps what the samplers have proposed. `provenance`
+    to their numbers of training examples. `sources` has a hash for each piece of the user's code.
+    `gpu`, `pack_sizes` (by model) and `traits` (by model, then rule) decide the packs.
+    `proposals` keeps what the samplers have proposed. `provenance`
     names versions, git commit and device, and `command` repeats the study.
     """
 
@@ -27,9 +28,14 @@ class Plan(BaseModel):
     sources: dict[str, str] = {}
     gpu: bool = False
     pack_sizes: dict[str, int] = {}
+    traits: dict[str, dict[str, Traits]] = {}
     proposals: dict[str, list[Settings]] = {}
     provenance: dict[str, str] = {}
     command: str = ""
+
+    def traits_of(self, cell: Cell) -> Traits:
+        """What the cell's model and rule are capable of; the built-in ones, everything."""
+        return self.traits.get(cell.model, {}).get(self.space.optimizers[cell.optimizer].rule, Traits())
 
 
 def cells(space: Space) -> list[Cell]:

@@ -1,17 +1,23 @@
 """From a space to a plan: checking the data, and settling the precision and the packs."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from study.folders import data_folder
-from study.plan import Plan
+from study.plan import Plan, cells
 from study.provenance import provenance
 from study.run.packing import pack_sizes
-from study.run.tasks import Source
+from study.run.tasks import Executor, Probe, Source
+from study.search.runs import description, recipe
 from study.space import Space, changes
+from study.space.schema import Optimizer, Range
+from study.trials import Settings
 from trimsgd import data
 from trimsgd.errors import InputError
 from trimsgd.hardware import Hardware
+from trimsgd.own import references
+from trimsgd.settings import COMMON, Value
 
 
 @dataclass(frozen=True)
@@ -29,8 +35,14 @@ class Options:
     storage: str | None = None
 
 
-def draft(space: Space, earlier: Plan | None, options: Options) -> Plan:
-    """Load and check the data. What depends on the device is taken from the `earlier` plan, for `settle`."""
+def draft(
+    space: Space,
+    earlier: Plan | None,
+    options: Options,
+    say: Callable[[str], None],
+    read_built_in: bool = True,
+) -> Plan:
+    """Hash the user's code, and load and check the data. What depends on the device waits for `settle`."""
     plan = Plan(space=space, precision="float32", checksums={}, command=options.command)
     if earlier:
         kept = ("precision", "gpu", "proposals", "provenance")
@@ -39,23 +51,29 @@ def draft(space: Space, earlier: Plan | None, options: Options) -> Plan:
             plan.pack_sizes = earlier.pack_sizes
     if space.precision != "auto":
         plan.precision = space.precision
-    plan.examples = {}
+    for name in (*space.models, *(optimizer.rule for optimizer in space.optimizers.values())):
+        if references.is_reference(name):
+            plan.sources[name] = references.source_hash(references.absolute(name, space.folder))
     for name in space.datasets:
-        dataset = data.load(name, data_folder(options.data_dir))
-        splits = {held: dataset.split(held) for held in (space.select_on, "test")}
+        if name in data.NAMES and not read_built_in:
+            plan.examples[name] = {held: data.train_size(name, held) for held in held_outs(space)}
+            continue
+        dataset = data.load(_located(space, name), data_folder(options.data_dir))
+        for note in dataset.notes:
+            say(f"{name}: {note}")
+        splits = {held: dataset.split(held) for held in held_outs(space)}
         plan.checksums[name] = {held: split.checksum for held, split in splits.items()}
         plan.examples[name] = {held: len(split.train_y) for held, split in splits.items()}
-    check_batch_size(plan)
+        if space.batch_size > (fewest := min(plan.examples[name].values())):
+            raise InputError(
+                f"batch_size: {space.batch_size} is more than the {fewest} examples that {name} trains on."
+            )
     return plan
 
 
-def check_batch_size(plan: Plan) -> None:
-    """An epoch drops its last partial batch, so it must hold a whole one."""
-    for name, examples in plan.examples.items():
-        if plan.space.batch_size > (fewest := min(examples.values())):
-            raise InputError(
-                f"batch_size is {plan.space.batch_size}, but {name} trains on {fewest:,} examples."
-            )
+def held_outs(space: Space) -> list[data.HeldOut]:
+    """The splits that the study uses."""
+    return ["validation", "test"] if space.select_on == "validation" else ["test"]
 
 
 def settle(plan: Plan, hardware: Hardware, first_launch: bool, pack_size: int | None) -> None:
@@ -70,14 +88,42 @@ def settle(plan: Plan, hardware: Hardware, first_launch: bool, pack_size: int | 
     plan.provenance = provenance() | {"device": hardware.name, "precision": plan.precision}
 
 
-def sources(plan: Plan, data_dir: Path | None) -> list[Source]:
-    """Every split that the study's workers load."""
-    held_outs: set[data.HeldOut] = {plan.space.select_on, "test"}
-    return [
-        Source(name, held, plan.checksums[name][held], data_dir)
-        for name in plan.space.datasets
-        for held in sorted(held_outs)
-    ]
+def try_out(plan: Plan, executor: Executor, data_dir: Path | None) -> None:
+    """Train each cell that has anything of the user's own for a few steps, and record what it can do."""
+    probes = {}
+    for cell in cells(plan.space):
+        optimizer = plan.space.optimizers[cell.optimizer]
+        if cell.dataset not in data.NAMES or {cell.model, optimizer.rule} & plan.sources.keys():
+            runs = tuple(description(settings, 0) for settings in samples(optimizer))
+            split = source(plan, cell.dataset, plan.space.select_on, data_dir)
+            probes[cell] = executor.submit(Probe(recipe(plan, cell), runs, split))
+    for cell, probe in probes.items():
+        try:
+            found = probe.result()
+        except InputError as error:
+            raise InputError(f"{cell.optimizer} on {cell.dataset}: {error}") from None
+        traits = replace(found, resumable=found.resumable and plan.traits_of(cell).resumable)
+        plan.traits.setdefault(cell.model, {})[plan.space.optimizers[cell.optimizer].rule] = traits
+
+
+def samples(optimizer: Optimizer) -> list[Settings]:
+    """Settings in which every choice of the rule's own, and both ends of its ranges, appear."""
+    values: dict[str, Sequence[Value]] = {}
+    for name, domain in optimizer.settings.items():
+        if isinstance(domain, Range):
+            domain = tuple(map(int if domain.integer else float, (domain.low, domain.high)))
+        values[name] = domain[:1] if name in COMMON else domain
+    count = max(map(len, values.values()))
+    return [{name: each[index % len(each)] for name, each in values.items()} for index in range(count)]
+
+
+def source(plan: Plan, dataset: str, held_out: data.HeldOut, data_dir: Path | None) -> Source:
+    """One split, as a worker finds it."""
+    return Source(_located(plan.space, dataset), held_out, plan.checksums[dataset][held_out], data_dir)
+
+
+def _located(space: Space, dataset: str) -> str:
+    return dataset if dataset in data.NAMES else str(Path(space.folder, Path(dataset).expanduser()))
 
 
 def edits(earlier: Plan, plan: Plan) -> list[str]:
@@ -86,7 +132,7 @@ def edits(earlier: Plan, plan: Plan) -> list[str]:
     for name, sums in plan.checksums.items():
         if earlier.checksums.get(name, sums)["test"] != sums["test"]:
             lines.append(f"{name}: the data has changed")
-    for name, source in plan.sources.items():
-        if earlier.sources.get(name, source) != source:
+    for name, code in plan.sources.items():
+        if earlier.sources.get(name, code) != code:
             lines.append(f"{name}: the code has changed")
     return lines

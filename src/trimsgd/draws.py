@@ -1,9 +1,11 @@
 """A run's randomness. Every draw is a function of the seed and the epoch, the same on every device."""
 
+import random
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 SPARE_NORMALS = 1 << 18
 
@@ -17,11 +19,20 @@ class Purpose(IntEnum):
     WINDOWS = 3
     HISTOGRAM = 4
     DIAGNOSTICS = 5
+    OWN_CODE = 6
 
 
 def stream(seed: int, purpose: Purpose, epoch: int = 0) -> np.random.Generator:
     """The generator of one seed for one purpose."""
     return np.random.default_rng([seed, purpose, epoch])
+
+
+def seed_torch(seed: int, purpose: Purpose, epoch: int = 0) -> None:
+    """Seed the global generators, which users' modules and optimizers draw from."""
+    number = int(stream(seed, purpose, epoch).integers(2**32))
+    torch.manual_seed(number)
+    np.random.seed(number)
+    random.seed(number)
 
 
 class Batches(NamedTuple):

@@ -20,26 +20,31 @@ def bind(step: Step, state: State, epoch: Epoch, compile: bool, identity: object
     """A call that applies `step` to these very tensors. `identity` tells one step's code from another's."""
     tensors, layout = tree_flatten((state, epoch))
     key = (identity, *((tensor.shape, tensor.dtype, tensor.device) for tensor in tensors))
+
+    def flat_step(*flat: torch.Tensor) -> tuple[()]:
+        step(*tree_unflatten(flat, layout))
+        return ()
+
     if compile and key not in _compiled:
-        _compiled[key] = _compile(lambda *flat: step(*tree_unflatten(flat, layout)) or (), tensors)
+        _compiled[key] = _compile(flat_step, tensors)
     fast = _compiled[key] if compile else None
     call: Call = (lambda: fast(*tensors)) if fast else (lambda: step(state, epoch))
     return _capture(call, state) if state.position.is_cuda else call
 
 
-def _compile(function: Callable[..., object], tensors: list[torch.Tensor]) -> Callable[..., Any] | None:
+def _compile(function: Callable[..., object], tensors: list[Any]) -> Callable[..., Any] | None:
     # These take seconds to import. Tracing once, instead of through Dynamo, spares every call its guards.
     from torch import _inductor
-    from torch._dynamo.exc import ShortenTraceback
-    from torch._inductor.exc import CppCompileError, InvalidCxxCompiler
     from torch.fx.experimental.proxy_tensor import make_fx
 
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it remarks on a missing GPU
-    graph = make_fx(function, tracing_mode="fake")(*tensors)
     try:
+        graph = make_fx(function, tracing_mode="fake")(*tensors)
         return _inductor.compile(graph, tensors, options={"size_asserts": False, "compile_threads": 1})
-    except (ShortenTraceback, CppCompileError, InvalidCxxCompiler) as error:
-        reason = str(error).strip().splitlines()[0]
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # no C++ compiler, say, or a user's rule that branches on its values
+        reason = str(error).strip().partition("\n")[0]
         warnings.warn(f"Training without compiling, which is slower: {reason}", stacklevel=1)
         return None
 

@@ -13,7 +13,7 @@ from trimsgd.data import Split
 from trimsgd.loss import noise_labels, trim_window
 from trimsgd.rules import Named, Rule
 from trimsgd.schedules import SCHEDULES, progress
-from trimsgd.settings import RULES, Pack
+from trimsgd.settings import Pack
 from trimsgd.step import Epoch
 
 
@@ -35,6 +35,12 @@ class Resident:
             for array in (split.train_x, split.train_y, split.held_x, split.held_y)
         )
         return cls(train_x, train_y, held_x, held_y, split.classes)
+
+    def sample(self, stream: np.random.Generator, size: int) -> tuple[Tensor, Tensor, Tensor]:
+        """One batch of at most `size` training examples: see `draws.Batches`."""
+        drawn = draws.batches(stream, len(self.train_y), min(size, len(self.train_y)), self.classes)
+        order, uniforms, substitutes = (torch.from_numpy(part[0]).to(self.train_y.device) for part in drawn)
+        return order, uniforms, substitutes
 
 
 class Feed:
@@ -97,8 +103,8 @@ class Feed:
     def _coefficients(self, epoch: int, signs: Tensor) -> Named:
         runs = self.pack.runs
         settings = {"lr": self.rates(epoch)[0]} | {
-            name: [run.options.get(name, option.default) for run in runs]
-            for name, option in RULES[self.pack.recipe.rule].options.items()
+            name: [run.options.get(name, default) for run in runs]
+            for name, default in self.rule.options.items()
         }
         h = {name: torch.tensor(values, dtype=torch.float64) for name, values in settings.items()}
         h["t"] = torch.arange(epoch * self.steps, (epoch + 1) * self.steps, dtype=torch.float64)[:, None]

@@ -11,6 +11,7 @@ from torch import Tensor
 from trimsgd import draws, layers
 from trimsgd.errors import InputError
 from trimsgd.opaque import stored
+from trimsgd.products import product
 
 _LAYERS = {  # channels of the convolutions, widths of the hidden dense layers
     "nn2": ((), (256, 256)),
@@ -30,10 +31,12 @@ class Network:
     def named(cls, name: str, shape: Sequence[int], classes: int) -> "Network":
         """The model `name` for examples of `shape` (channels, height, width)."""
         channels, widths = _LAYERS[name]
+        if channels and (len(shape) != 3 or min(shape[1:]) < 16):
+            raise InputError(
+                f"{name} needs images of at least 16×16 pixels, not examples of shape {[*shape]}."
+            )
         sizes = []
         for out in channels:
-            if len(shape) != 3 or min(shape[1:]) <= layers.KERNEL:
-                raise InputError(f"{name} needs images of at least 16×16 pixels.")
             sizes.append((out, shape[0] * layers.KERNEL**2))
             shape = (out, *((side - layers.KERNEL + 1) // 2 for side in shape[1:]))
         sizes += zip((*widths, classes), (math.prod(shape), *widths), strict=True)
@@ -48,10 +51,37 @@ class Network:
             for shape in ((out, fan_in), (out, 1))
         ]
 
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """The shape that each weight has in `nn.Conv2d` or `nn.Linear`."""
+        shapes: list[tuple[int, ...]] = []
+        for depth, (out, fan_in) in enumerate(self.sizes):
+            kernel = (fan_in // layers.KERNEL**2, layers.KERNEL, layers.KERNEL)
+            shapes += (out, *kernel) if depth < self.convolutions else (out, fan_in), (out,)
+        return shapes
+
+    @property
+    def chunk(self) -> int:
+        """How many examples to evaluate at once."""
+        return 128 if self.convolutions else 512
+
+    def rounded(self, weights: Sequence[Tensor], precision: torch.dtype) -> dict[int, Tensor]:
+        """The matrices in the products' precision, if that is lower. Biases stay as they are."""
+        matrices = range(0, len(weights), 2)
+        return {at: weights[at].to(precision) for at in matrices if weights[at].dtype != precision}
+
+    def predict(self, weights: Sequence[Tensor], x: Tensor) -> Tensor:
+        """Logits [R, C, B] for inputs [G, B, ...]."""
+        return self.forward(weights, x)[0]
+
+    def logits(self, weights: Sequence[Tensor], x: Tensor, training: bool = False) -> Tensor:
+        """The same through PyTorch's own product, which autograd can differentiate."""
+        return self.forward(weights, x, torch.bmm)[0]
+
     def forward(
-        self, weights: Sequence[Tensor], x: Tensor, product: layers.Product
+        self, weights: Sequence[Tensor], x: Tensor, product: layers.Product = product
     ) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
-        """Logits [R, C, B] for inputs [G, B, ...], and the map from their gradient to the weights'."""
+        """The logits, and the map from their gradient to the weights'."""
         precision = x.dtype
         x = x.movedim(1, -1)
         if self.convolutions:

@@ -82,13 +82,27 @@ RULES: Mapping[str, RuleInfo] = {
 
 @dataclass(frozen=True)
 class Recipe:
-    """What all the runs of a pack have in common."""
+    """What all the runs of a pack have in common.
+
+    `model` and `rule` are built-in names, or references to classes. The two sources are the hashes that such
+    a class's code must have.
+    """
 
     model: str
     rule: str
     epochs: int = 100
     batch_size: int = 128
     precision: Precision = "float32"
+    model_source: str | None = None
+    rule_source: str | None = None
+
+
+@dataclass(frozen=True)
+class Traits:
+    """Whether a model and a rule can train in packs of many, and go on from a checkpoint."""
+
+    packable: bool = True
+    resumable: bool = True
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,51 @@
 """The training step of a pack. Shapes are static and nothing reaches the host, so it compiles and replays."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from trimsgd.loss import example_weights
-from trimsgd.models import Network
-from trimsgd.products import product
+from trimsgd.own.optimizer import TorchUpdate
 from trimsgd.rules import Named, Rule
+
+
+class Net(Protocol):
+    """A model for packs. Weights are [R, rows, columns], inputs [G, B, ...] and logits [R, C, B]."""
+
+    @property
+    def shapes(self) -> Sequence[tuple[int, ...]]:
+        """The shape that each weight has as a PyTorch parameter."""
+
+    @property
+    def chunk(self) -> int:
+        """How many examples to evaluate at once."""
+
+    def initial(self, seed: int) -> list[Tensor]:
+        """One run's weights."""
+
+    def rounded(self, weights: Sequence[Tensor], precision: torch.dtype) -> dict[int, Tensor]:
+        """By position, copies of the weights that `forward` and `predict` want in a lower precision."""
+
+    def forward(
+        self, weights: Sequence[Tensor], x: Tensor
+    ) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
+        """Logits for training, and the map from their gradient to the weights'."""
+
+    def predict(self, weights: Sequence[Tensor], x: Tensor) -> Tensor:
+        """Logits for evaluation."""
+
+    def logits(self, weights: Sequence[Tensor], x: Tensor, training: bool = False) -> Tensor:
+        """Logits that autograd can differentiate, twice if need be."""
 
 
 class State(NamedTuple):
     """What a step changes. R runs lie on the first axis."""
 
     weights: list[Tensor]  # float32
-    rounded: dict[
-        int, Tensor
-    ]  # by position, the weight matrices in the products' precision, if that is lower
+    rounded: dict[int, Tensor]  # see `Net.rounded`
     rule: list[Named]
     totals: Tensor  # [3, R, B] over the epoch: loss, weighted loss, wrong labels removed
     position: Tensor  # [1], the step within the epoch; 0 again after its last
@@ -33,32 +60,51 @@ class Epoch(NamedTuple):
     wrong: Tensor  # [steps, R, B], where noise changed the label
     window: Tensor  # [R, B], see `trim_window`
     coefficients: Tensor  # [steps, names, R, 1, 1]
-    pool: Tensor  # [G, numbers], see `normal_pool`; empty unless the rule needs it
+    pool: Tensor  # [G, numbers], see `normal_pool`; a placeholder unless the rule needs it
     starts: Tensor  # [steps, G], see `normal_windows`
 
 
 @dataclass(frozen=True)
 class Program:
-    """The computations of a pack. `names` are those of the coefficients."""
+    """The computations of a pack. `names` are those of the coefficients; an `optimizer` replaces the rule."""
 
-    network: Network
+    network: Net
     rule: Rule
     precision: torch.dtype
     names: tuple[str, ...]
+    optimizer: TorchUpdate | None = None
 
     def step(self, state: State, epoch: Epoch) -> None:
         """Train every run on its next batch."""
-        order, labels, wrong = (_row(table, state) for table in (epoch.order, epoch.labels, epoch.wrong))
-        inputs = self.inputs(epoch.examples.index_select(0, order.flatten())).unflatten(0, order.shape)
-        weights = [state.rounded.get(at, weight) for at, weight in enumerate(state.weights)]
+        gradients, losses, shares = self._gradients(state, epoch)
+        if self.optimizer:
+            self.optimizer.step(gradients, lambda: self._again(state, epoch))
+        else:
+            self._update(state, epoch, gradients)
+        _round(state)
+        removed = _row(epoch.wrong, state) & (shares == 0)
+        state.totals.add_(torch.stack([losses, losses * shares, removed.float()]))
+        state.position.add_(1).remainder_(len(epoch.order))
 
-        logits, backward = self.network.forward(weights, inputs, product)
+    def outer(self, state: State, epoch: Epoch) -> None:
+        """End the rule's inner loop, with this epoch's η."""
+        c = self._coefficients(state, epoch)
+        for weight, own in zip(state.weights, state.rule, strict=True):
+            self.rule.outer(weight, own, c)
+        _round(state)
+
+    def _gradients(self, state: State, epoch: Epoch) -> tuple[list[Tensor], Tensor, Tensor]:
+        """Those of the trimmed mean loss; then each example's loss, and its share in that mean."""
+        order, labels = _row(epoch.order, state), _row(epoch.labels, state)
+        x = inputs(epoch.examples.index_select(0, order.flatten()), self.precision).unflatten(0, order.shape)
+        logits, backward = self.network.forward(preferring(state.rounded, state.weights), x)
         log_p = logits.log_softmax(1)
         is_label = labels[:, None] == torch.arange(logits.shape[1], device=logits.device)[:, None]
         losses = -torch.where(is_label, log_p, 0).sum(1)
         shares = example_weights(losses, epoch.window)
-        gradients = backward((log_p.exp() - is_label.float()) * shares[:, None])
+        return backward((log_p.exp() - is_label.float()) * shares[:, None]), losses, shares
 
+    def _update(self, state: State, epoch: Epoch, gradients: list[Tensor]) -> None:
         c = self._coefficients(state, epoch)
         for at, (weight, gradient) in enumerate(zip(state.weights, gradients, strict=True)):
             gradient = gradient.float()
@@ -67,28 +113,25 @@ class Program:
             if self.rule.normals:
                 c["z"] = _normals(at, state, epoch) * c["sign"]
             self.rule.update(weight, gradient, state.rule[at], c)
+
+    def _again(self, state: State, epoch: Epoch) -> tuple[list[Tensor], Tensor]:
         _round(state)
-        state.totals.add_(torch.stack([losses, losses * shares, (wrong & (shares == 0)).float()]))
-        state.position.add_(1).remainder_(len(epoch.order))
-
-    def outer(self, state: State, epoch: Epoch) -> None:
-        """End the rule's inner loop, with this epoch's η."""
-        assert self.rule.outer
-        c = self._coefficients(state, epoch)
-        for weight, own in zip(state.weights, state.rule, strict=True):
-            self.rule.outer(weight, own, c)
-        _round(state)
-
-    def predict(self, weights: list[Tensor], examples: Tensor) -> Tensor:
-        """Every run's logits [R, C, n] for the same n examples."""
-        return self.network.forward(weights, self.inputs(examples)[None], product)[0]
-
-    def inputs(self, examples: Tensor) -> Tensor:
-        """Examples as the network takes them: bytes are pixels, scaled to [0, 1]."""
-        return (examples * (1 / 255) if examples.dtype == torch.uint8 else examples).to(self.precision)
+        with torch.enable_grad():
+            gradients, losses, shares = self._gradients(state, epoch)
+        return gradients, (losses * shares).sum()
 
     def _coefficients(self, state: State, epoch: Epoch) -> dict[str, Tensor]:
         return dict(zip(self.names, _row(epoch.coefficients, state).unbind(), strict=True))
+
+
+def inputs(examples: Tensor, precision: torch.dtype) -> Tensor:
+    """Examples as a network takes them: bytes are pixels, scaled to [0, 1]."""
+    return (examples * (1 / 255) if examples.dtype == torch.uint8 else examples).to(precision)
+
+
+def preferring(rounded: dict[int, Tensor], weights: Sequence[Tensor]) -> list[Tensor]:
+    """The weights, each replaced by its rounded copy if it has one."""
+    return [rounded.get(at, weight) for at, weight in enumerate(weights)]
 
 
 def _row(table: Tensor, state: State) -> Tensor:

@@ -2,7 +2,8 @@
 
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,12 +12,13 @@ from torch import Tensor
 from trimsgd import draws, engine, scores
 from trimsgd.feed import Feed, Resident
 from trimsgd.loss import noise_labels
-from trimsgd.models import Network
 from trimsgd.outcome import Curves, Outcome
-from trimsgd.rules import RULES
-from trimsgd.settings import RULES as RULE_INFO
+from trimsgd.own import state as own_state
+from trimsgd.own.module import ModuleNetwork
+from trimsgd.own.optimizer import TorchUpdate
+from trimsgd.parts import network_of, rule_of
 from trimsgd.settings import Pack
-from trimsgd.step import Program, State
+from trimsgd.step import Epoch, Program, State, inputs, preferring
 
 _CURVES = ("train_loss", "kept_loss", "held_loss", "held_accuracy", "lr", "trim", "wrong_removed")
 _HISTOGRAM_EXAMPLES = 10_000
@@ -36,12 +38,18 @@ class Training:
     def __init__(self, pack: Pack, data: Resident, checkpoint: bytes | None = None) -> None:
         recipe, device = pack.recipe, data.train_x.device
         self.pack, self.data = pack, data
-        network, rule = Network.named(recipe.model, data.train_x.shape[1:], data.classes), RULES[recipe.rule]
+        network, (rule, optimizer_kind) = network_of(pack, data), rule_of(pack)
         initial = {seed: network.initial(seed) for seed in {run.seed for run in pack.runs}}
         by_layer = zip(*(initial[run.seed] for run in pack.runs), strict=True)
         weights = [torch.stack(layer).to(device) for layer in by_layer]
         self.feed = Feed(pack, rule, data, sum(weight[0].numel() for weight in weights))
-        self.program = Program(network, rule, getattr(torch, recipe.precision), self.feed.names)
+        optimizer = (
+            TorchUpdate(optimizer_kind, weights, network.shapes, *pack.runs) if optimizer_kind else None
+        )
+        self.program = Program(network, rule, getattr(torch, recipe.precision), self.feed.names, optimizer)
+        self._owners: list[own_state.Owner] = [optimizer.optimizer] if optimizer else []
+        if isinstance(network, ModuleNetwork):
+            self._owners.append(network.module)
         self.state = State(
             weights=weights,
             rounded={},
@@ -52,17 +60,20 @@ class Training:
         self.history = np.zeros((0, len(_CURVES), len(pack.runs)))
         if checkpoint:
             self._restore(checkpoint)
-        if recipe.precision != "float32":
-            self.state.rounded.update(list(enumerate(self._rounded(weights)))[::2])
+        self.state.rounded.update(network.rounded(weights, self.program.precision))
 
         self.epoch = self.feed.epoch(len(self.history))
         self._drawn = len(self.history)
-        self._step = engine.bind(self.program.step, self.state, self.epoch, pack.compile, self.program)
-        if rule.outer:
-            identity = ("outer", self.program)
-            self._outer = engine.bind(self.program.outer, self.state, self.epoch, pack.compile, identity)
-            default = RULE_INFO[recipe.rule].options["inner_steps"].default
-            (self._inner_steps,) = {run.options.get("inner_steps", default) for run in pack.runs}
+        self._step = self._bind(Program.step)
+        self._outer = None
+        if default := rule.options.get("inner_steps"):
+            self._outer = self._bind(Program.outer)
+            (self._inner_steps,) = {int(run.options.get("inner_steps", default)) for run in pack.runs}
+
+    @property
+    def packable(self) -> bool:
+        """False with a user's module or `torch.optim.Optimizer`, which run as they are, one run at a time."""
+        return not self._owners
 
     @property
     def done(self) -> bool:
@@ -76,22 +87,26 @@ class Training:
             for table, drawn in zip(self.epoch, self.feed.epoch(number), strict=True):
                 if table is not drawn:
                     table.copy_(drawn)
+        rates, trims = self.feed.rates(number)
+        if not self.packable:
+            draws.seed_torch(self.pack.runs[0].seed, draws.Purpose.OWN_CODE, number)
+        if self.program.optimizer:
+            self.program.optimizer.set_rate(rates[0])
         self.state.totals.zero_()
         for taken in range(number * steps + 1, (number + 1) * steps + 1):
             self._step()
-            if self.program.rule.outer and taken % self._inner_steps == 0:  # type: ignore[operator]
+            if self._outer and taken % self._inner_steps == 0:
                 self._outer()
 
         self._held_logits = self._logits(self.data.held_x)
         loss, kept_loss, removed = self.state.totals.double().sum(2)
-        lr, trim = map(loss.new_tensor, self.feed.rates(number))
         row = (
             loss / (steps * self.pack.recipe.batch_size),
             kept_loss / steps,
             scores.losses(self._held_logits, self.data.held_y).mean(1),
             scores.hits(self._held_logits, self.data.held_y).double().mean(1),
-            lr,
-            trim,
+            loss.new_tensor(rates),
+            loss.new_tensor(trims),
             removed / self.epoch.wrong.sum((0, 2)).clamp(min=1),
         )
         self.history = np.concatenate([self.history, torch.stack(row).cpu().numpy()[None]])
@@ -125,6 +140,8 @@ class Training:
                 "last_loss": held[-1],
                 "accuracy": curves["held_accuracy"][-1],
             }
+            if self.pack.diagnose:
+                own |= self._diagnostics(run)
             finite = {name: score for name, score in own.items() if math.isfinite(score)}
             outcomes.append(Outcome("finished", curves, finite, {k: v[run] for k, v in histograms.items()}))
         return outcomes
@@ -137,12 +154,21 @@ class Training:
     def checkpoint(self) -> bytes:
         """The state between two epochs, as a NumPy archive."""
         archive = io.BytesIO()
-        np.savez(archive, *(tensor.cpu().numpy() for tensor in self._saved()), history=self.history)
+        arrays = (tensor.cpu().numpy() for tensor in self._saved())
+        np.savez(archive, *arrays, history=self.history, own=own_state.dump(self._owners))
         return archive.getvalue()
+
+    def _bind(self, method: Callable[[Program, State, Epoch], None]) -> engine.Call:
+        step = partial(method, self.program)
+        if not self.packable:
+            return partial(step, self.state, self.epoch)
+        identity = (method, self.program.network, type(self.program.rule), self.program.names)
+        return engine.bind(step, self.state, self.epoch, self.pack.compile, identity)
 
     def _restore(self, checkpoint: bytes) -> None:
         with np.load(io.BytesIO(checkpoint)) as archive:
             self.history = archive["history"]
+            own_state.restore(self._owners, archive["own"], self.feed.device)
             for index, tensor in enumerate(self._saved()):
                 tensor.copy_(torch.from_numpy(archive[f"arr_{index}"]))
 
@@ -155,22 +181,25 @@ class Training:
         """For each run, the number of epochs before its first non-finite one."""
         return np.isfinite(self.history).all(1).cumprod(0).sum(0)
 
-    def _rounded(self, weights: list[Tensor]) -> list[Tensor]:
-        """The matrices in the products' precision; biases stay as they are."""
-        return [weight if at % 2 else weight.to(self.program.precision) for at, weight in enumerate(weights)]
-
     def _logits(self, examples: Tensor) -> Tensor:
-        weights = self._rounded(self.weights())
-        chunk = 128 if self.program.network.convolutions else 512
-        return torch.cat([self.program.predict(weights, part) for part in examples.split(chunk)], 2)
+        network, precision = self.program.network, self.program.precision
+        weights = preferring(network.rounded(self.weights(), precision), self.weights())
+        parts = examples.split(network.chunk)
+        return torch.cat([network.predict(weights, inputs(part, precision)[None]) for part in parts], 2)
+
+    def _diagnostics(self, run: int) -> dict[str, float]:
+        from trimsgd.diagnostics import measure  # brings in SciPy
+
+        weights = [weight[run : run + 1] for weight in self.weights()]
+        trim = self.feed.rates(len(self.history) - 1)[1][run]
+        return measure(
+            self.program.network, weights, self.data, self.pack.runs[run], self.pack.recipe.batch_size, trim
+        )
 
     def _histograms(self) -> dict[str, list[list[int]]]:
         """The same examples, and the same draws of noise, for every run."""
-        size = min(len(self.data.train_y), _HISTOGRAM_EXAMPLES)
-        drawn = draws.batches(
-            draws.stream(0, draws.Purpose.HISTOGRAM), len(self.data.train_y), size, self.data.classes
-        )
-        order, uniforms, substitutes = (torch.from_numpy(part[0]).to(self.feed.device) for part in drawn)
+        stream = draws.stream(0, draws.Purpose.HISTOGRAM)
+        order, uniforms, substitutes = self.data.sample(stream, _HISTOGRAM_EXAMPLES)
         logits, true = self._logits(self.data.train_x[order]), self.data.train_y[order]
         noised = noise_labels(
             true, logits.new_tensor([[run.noise] for run in self.pack.runs]), uniforms, substitutes

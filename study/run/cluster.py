@@ -5,15 +5,37 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
 from study.provenance import code_fingerprint
-from study.run.tasks import Ended, Paused, Source, Task
+from study.run.tasks import Probe, Source, Task
 from study.trials import fingerprint
 from trimsgd.errors import InputError
 from trimsgd.hardware import Hardware
+from trimsgd.own.references import source_hash
+
+
+@dataclass(frozen=True)
+class Requirements:
+    """What a worker must have: this package's code, the user's own by reference, and the data."""
+
+    code: str
+    own_code: dict[str, str]
+    splits: Sequence[Source]
+
+    def check(self, device: str | None) -> Hardware:
+        """On a worker: its hardware, if it has all that."""
+        if code_fingerprint() != self.code:
+            raise InputError("it has another version of this package's code than the coordinator.")
+        for reference, expected in self.own_code.items():
+            if source_hash(reference) != expected:
+                raise InputError(f"its {reference} differs from the coordinator's.")
+        worker = import_module("study.run.worker")
+        for split in self.splits:
+            worker.load(split)
+        return worker.hardware(device)
 
 
 class ClusterExecutor:
@@ -21,7 +43,7 @@ class ClusterExecutor:
     tasks ask for. One unit of it also keeps a worker to one task at a time."""
 
     def __init__(
-        self, address: str, device: str | None, sources: Sequence[Source], warn: Callable[[str], None]
+        self, address: str, device: str | None, required: Requirements, warn: Callable[[str], None]
     ) -> None:
         try:
             import distributed
@@ -32,9 +54,8 @@ class ClusterExecutor:
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
         logging.getLogger("distributed").setLevel(logging.ERROR)
-        self._device, self._sources, self._warn = device, sources, warn
-        self._code = code_fingerprint()
-        self._resource = f"study-{fingerprint(self._code, repr(sources), device)[:12]}"
+        self._device, self._required, self._warn = device, required, warn
+        self._resource = f"study-{fingerprint(repr(required), device)[:12]}"
         self._tasks = self._client.get_executor(resources={self._resource: 1}, pure=False)
         self._verdicts: dict[str, Hardware | str] = {}
         self._judged, self._closing = threading.Event(), threading.Event()
@@ -55,7 +76,7 @@ class ClusterExecutor:
             raise ConnectionError("The Dask scheduler has gone. Launch again to go on.")
         return max(1, len(self._admitted()))
 
-    def submit(self, task: Task) -> "Future[Paused | Ended]":
+    def submit(self, task: Task | Probe) -> "Future[Any]":
         return self._tasks.submit(_work, task, self._device)
 
     def close(self) -> None:
@@ -75,12 +96,12 @@ class ClusterExecutor:
                 return
 
     def _admit(self) -> None:
-        workers = self._client.sync(self._client.scheduler.identity, n_workers=-1)["workers"]
+        workers = self._client.scheduler_info(n_workers=-1)["workers"]
         # A worker that is restarted at the same address gets a new folder.
         present = {address: f"{address} {about['local_directory']}" for address, about in workers.items()}
         verdicts = {name: self._verdicts[name] for name in present.values() if name in self._verdicts}
         if new := [address for address, name in present.items() if name not in verdicts]:
-            arguments = (self._code, self._sources, self._device, self._resource)
+            arguments = (self._required, self._device, self._resource)
             for address, verdict in self._client.run(
                 _examine, *arguments, workers=new, on_error="return"
             ).items():
@@ -93,24 +114,13 @@ class ClusterExecutor:
             self._judged.set()
 
 
-async def _examine(
-    code: str, sources: Sequence[Source], device: str | None, resource: str, dask_worker: Any
-) -> Hardware:
+async def _examine(required: Requirements, device: str | None, resource: str, dask_worker: Any) -> Hardware:
     """Runs on a worker."""
-
-    def check() -> Hardware:
-        if code_fingerprint() != code:
-            raise InputError("it has another version of this package's code than the coordinator.")
-        worker = import_module("study.run.worker")
-        for source in sources:
-            worker.load(source)
-        return worker.hardware(device)
-
-    found = await asyncio.to_thread(check)
+    found = await asyncio.to_thread(required.check, device)
     if resource not in dask_worker.state.total_resources:
         await dask_worker.set_resources(**{resource: 1})
     return found
 
 
-def _work(task: Task, device: str | None) -> Paused | Ended:
+def _work(task: Task | Probe, device: str | None) -> Any:
     return import_module("study.run.worker").work(task, device)

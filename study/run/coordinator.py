@@ -1,5 +1,6 @@
 """The one process that writes: it hands out packs, and records what comes back."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -10,16 +11,17 @@ from pathlib import Path
 
 from study.ledger import Ledger, Record
 from study.plan import Plan, cells, write_plan
+from study.planning import source
 from study.run import packing
 from study.run.checkpoints import Checkpoint
 from study.run.lanes import Lane, lanes
 from study.run.progress import Progress
-from study.run.tasks import Ended, Executor, OutOfMemory, Paused, Source, Task
+from study.run.tasks import Ended, Executor, OutOfMemory, Paused, Task
 from study.search.cell import CellSearch
 from study.search.runs import Need, held_out, spec
 from study.trials import Cell
 from study.views import Views
-from trimsgd.errors import InputError
+from trimsgd.errors import Failure, InputError
 from trimsgd.outcome import Outcome
 
 _ATTEMPTS = 3
@@ -104,10 +106,10 @@ class Coordinator:
         self._submit(_Job(lane, needs, checkpoint))
 
     def _submit(self, job: _Job) -> None:
-        dataset, held = job.needs[0].trial.cell.dataset, held_out(self.plan, job.needs[0].run.stage)
-        source = Source(dataset, held, self.plan.checksums[dataset][held], self.data_dir)
-        pack = packing.describe(self.plan, job.needs)
-        task = Task(pack, source, _SLICE_SECONDS[self.plan.gpu], job.checkpoint.content)
+        trial, run, _ = job.needs[0]
+        split = source(self.plan, trial.cell.dataset, held_out(self.plan, run.stage), self.data_dir)
+        seconds = _SLICE_SECONDS[self.plan.gpu] if self.plan.traits_of(trial.cell).resumable else math.inf
+        task = Task(packing.describe(self.plan, job.needs), split, seconds, job.checkpoint.content)
         self._flying[self.executor.submit(task)] = job
 
     def _receive(self, future: "Future[Paused | Ended]", job: _Job) -> None:
@@ -139,12 +141,12 @@ class Coordinator:
             self._start(job.lane, job.needs[size // 2 :])
             return
         job.failures += 1
-        problem = f"{type(error).__name__}: {error}"
+        problem = str(error) if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
         if job.failures < _ATTEMPTS:
-            self.warn(f"Trying a pack of {cell} again after {problem}")
+            self.warn(f"Trying a pack of {cell} again: {problem}")
             self._submit(job)
         else:
-            self.failures.append(f"{size} run(s) of {cell} failed {_ATTEMPTS} times. {problem}")
+            self.failures.append(f"{size} run(s) of {cell} failed {_ATTEMPTS} times: {problem}")
             job.checkpoint.save()
             self._end(job, problem)
 

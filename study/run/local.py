@@ -5,26 +5,28 @@ import os
 import queue
 import signal
 import threading
-from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+import traceback
+from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import import_module
 from multiprocessing import forkserver
+from multiprocessing.connection import Connection
 from typing import Any
 
-from study.run.tasks import Ended, Paused, Task
+from study.run.tasks import OutOfMemory, Probe, Task
+from trimsgd.errors import Failure, InputError
 from trimsgd.hardware import Hardware
 
 _WORKER = "study.run.worker"
 
 
 class LocalExecutor:
-    """Each worker is a pool of one process, so that its death costs only the task that it was on."""
+    """Each worker has a pipe of its own. In a process pool, one death would fail every task in it."""
 
     def __init__(self, device: str | None, workers: int | None) -> None:
         self._device, self._workers = device, workers
         self._context = multiprocessing.get_context("forkserver")
         self._lifeline, self._held = self._context.Pipe(duplex=False)
-        self._pools: dict[int, ProcessPoolExecutor] = {}
+        self._pipes: dict[int, Connection] = {}
         self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._hardware: Hardware | None = None
         self._threads: ThreadPoolExecutor | None = None
@@ -38,7 +40,7 @@ class LocalExecutor:
     def size(self) -> int:
         return self._workers or self.hardware().count
 
-    def submit(self, task: Task) -> "Future[Paused | Ended]":
+    def submit(self, task: Task | Probe) -> "Future[Any]":
         if self._threads is None:
             self._threads = ThreadPoolExecutor(self.size())
             for slot in range(self.size()):
@@ -46,13 +48,9 @@ class LocalExecutor:
         return self._threads.submit(self._work, task)
 
     def close(self) -> None:
-        if self._threads:
-            self._threads.shutdown(wait=False, cancel_futures=True)
         self._held.close()
         if self._threads:
-            self._threads.shutdown()
-        for pool in self._pools.values():
-            pool.shutdown()
+            self._threads.shutdown(cancel_futures=True)
 
     def _start_server(self) -> None:
         """Workers fork from a server that has imported torch once. Ctrl-C is for the coordinator alone."""
@@ -64,7 +62,7 @@ class LocalExecutor:
         finally:
             signal.signal(signal.SIGINT, handler)
 
-    def _work(self, task: Task) -> Paused | Ended:
+    def _work(self, task: Task | Probe) -> Any:
         slot, devices = self._idle.get(), self.hardware().devices
         try:
             return self._call(slot, "work", task, devices[slot % len(devices)])
@@ -72,25 +70,44 @@ class LocalExecutor:
             self._idle.put(slot)
 
     def _call(self, slot: int, function: str, *arguments: object) -> Any:
-        if slot not in self._pools:
-            self._pools[slot] = ProcessPoolExecutor(1, self._context, _tie, (self._lifeline,))
         try:
-            return self._pools[slot].submit(_in_worker, function, *arguments).result()
-        except BrokenProcessPool:
-            self._pools.pop(slot).shutdown()
-            raise RuntimeError("its worker process died, perhaps killed for lack of memory") from None
+            if slot not in self._pipes:
+                self._pipes[slot], theirs = self._context.Pipe()
+                with theirs:
+                    self._context.Process(target=_serve, args=(theirs, self._lifeline)).start()
+            self._pipes[slot].send((function, arguments))
+            result = self._pipes[slot].recv()
+        except (EOFError, ConnectionError):
+            result = Failure("its worker process died, perhaps killed for lack of memory")
+        if isinstance(result, Failure):  # an error can spoil a CUDA context for good, so start afresh
+            self._pipes.pop(slot).close()
+        if isinstance(result, Exception):
+            raise result
+        return result
 
 
-def _in_worker(function: str, *arguments: object) -> Any:
-    """Goes by name, so that the coordinator never imports torch."""
-    return getattr(import_module(_WORKER), function)(*arguments)
+def _serve(pipe: Connection, lifeline: Connection) -> None:
+    """A worker's life. Functions go by name, so that the coordinator never imports torch."""
+    threading.Thread(target=_end_with, args=(lifeline,), daemon=True).start()
+    while True:
+        try:
+            function, arguments = pipe.recv()
+            pipe.send(_answer(function, arguments))
+        except (EOFError, ConnectionError):
+            return
 
 
-def _tie(lifeline: Any) -> None:
-    """End this worker when the coordinator closes its end of the pipe, as it does even when killed."""
+def _answer(function: str, arguments: tuple[object, ...]) -> object:
+    try:
+        return getattr(import_module(_WORKER), function)(*arguments)
+    except (InputError, OutOfMemory) as error:
+        return type(error)(str(error))
+    except Exception as error:
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        return Failure(f"{type(error).__name__}: {error} ({last.filename}, line {last.lineno})")
 
-    def watch() -> None:
-        lifeline.poll(None)
-        os._exit(0)
 
-    threading.Thread(target=watch, daemon=True).start()
+def _end_with(lifeline: Connection) -> None:
+    """The coordinator's end of this pipe closes when it is done, and also when it is killed."""
+    lifeline.poll(None)
+    os._exit(0)

@@ -65,7 +65,8 @@ def packs(plan: Plan, needs: Iterable[Need]) -> Iterator[Sequence[Need]]:
         settings = need.trial.settings
         kinds[need.run.stage, need.diagnose, settings.get("inner_steps")].append(need)
     for alike in kinds.values():
-        size = plan.pack_sizes[alike[0].trial.cell.model]
+        cell = alike[0].trial.cell
+        size = plan.pack_sizes[cell.model] if plan.traits_of(cell).packable else 1
         alike.sort(key=_seed)
         if plan.gpu:
             yield from _chunks(alike, size)
@@ -79,14 +80,16 @@ def packs(plan: Plan, needs: Iterable[Need]) -> Iterator[Sequence[Need]]:
 def describe(plan: Plan, needs: Sequence[Need]) -> Pack:
     """The pack as the trainer takes it."""
     trial, run, diagnose = needs[0]
-    shared, space = recipe(plan, trial), plan.space
+    shared, space = recipe(plan, trial.cell), plan.space
     each = work(plan, trial.cell.dataset, trial.cell.model)
     if plan.gpu:
         compile = each * len(needs) >= _COMPILE_FROM_GPU
     else:
-        labels = [label for label, optimizer in space.optimizers.items() if optimizer.rule == shared.rule]
+        rule = space.optimizers[trial.cell.optimizer].rule
+        labels = [label for label, optimizer in space.optimizers.items() if optimizer.rule == rule]
         compile = each * sum(most_runs(space, label)[run.stage] for label in labels) >= _COMPILE_FROM
-    return Pack(shared, tuple(map(description, needs)), compile, diagnose)
+    runs = tuple(description(need.trial.settings, need.run.seed) for need in needs)
+    return Pack(shared, runs, compile, diagnose)
 
 
 def _seed(need: Need) -> int:

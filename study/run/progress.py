@@ -1,8 +1,10 @@
 """How far a launch has come, and how long it has to go."""
 
 import time
+from collections import deque
 from collections.abc import Sequence
 from datetime import timedelta
+from statistics import median
 from typing import Self
 
 from rich import progress
@@ -16,6 +18,7 @@ from study.search.runs import Need
 from study.space.schema import Space
 from study.trials import Cell, Trial
 
+_RECENT = 50
 _LINE_SECONDS = 30  # between lines, where the output is no terminal
 
 
@@ -38,7 +41,8 @@ class Progress:
         self._plan, self._console = plan, console
         self._counts: dict[Cell, tuple[int, int]] = {}
         self._partly: dict[str, float] = {}  # the work done so far on runs in training
-        self._work = self._busy = self._available = 0.0
+        self._busy = self._available = self._pace = 0.0
+        self._recent: deque[tuple[float, float]] = deque(maxlen=_RECENT)  # seconds and work, by task
         self.runs = 0
         self._began = self._looked = self._printed = time.monotonic()
         self._bar = progress.Progress(
@@ -69,10 +73,13 @@ class Progress:
         """A pack has got through that many epochs in all, the last stretch in `busy` seconds."""
         self._busy += busy
         self.runs += len(needs) * (epochs == self._plan.space.epochs)
+        gained = 0.0
         for trial, run, _ in needs:
             so_far = self._cost(trial.cell) * epochs / self._plan.space.epochs
-            self._work += so_far - self._partly.get(run.key, 0)
+            gained += so_far - self._partly.get(run.key, 0)
             self._partly[run.key] = so_far
+        self._recent.append((busy, gained))
+        self._pace = median(seconds / done for seconds, done in self._recent)  # unmoved by a wait to compile
 
     def finished(self, cell: Cell, key: str) -> None:
         """One of a cell's runs is in the ledger."""
@@ -89,8 +96,8 @@ class Progress:
         left = sum((most - finished) * self._cost(cell) for cell, (finished, most) in self._counts.items())
         left = max(left - sum(self._partly.values()), 0)
         text = f"{done:,} of {'at most ' * self._plan.space.search.race}{total:,} runs"
-        if self._work:
-            text += f", about {duration(left * (now - self._began) / self._work)} left"
+        if self._pace:
+            text += f", about {duration(left * self._pace / workers)} left"
         whole = sum(most * self._cost(cell) for cell, (_, most) in self._counts.items())
         self._bar.update(self._task, description=text, total=whole, completed=whole - left)
         if not self._console.is_terminal and now - self._printed >= _LINE_SECONDS:

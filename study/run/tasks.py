@@ -3,17 +3,17 @@
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from trimsgd.data import HeldOut
 from trimsgd.hardware import Hardware
 from trimsgd.outcome import Curves, Outcome
-from trimsgd.settings import Pack
+from trimsgd.settings import Pack, Recipe, Run
 
 
 @dataclass(frozen=True)
 class Source:
-    """A split for a worker to load, from `folder` or else from its own cache."""
+    """A split for a worker to load: from a path, or a built-in set from `folder` or else its own cache."""
 
     dataset: str
     held_out: HeldOut
@@ -29,6 +29,15 @@ class Task:
     source: Source
     seconds: float
     checkpoint: bytes | None = None
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Try these runs for a few steps each."""
+
+    recipe: Recipe
+    runs: tuple[Run, ...]
+    source: Source
 
 
 @dataclass(frozen=True)
@@ -63,8 +72,8 @@ class Executor(Protocol):
     def size(self) -> int:
         """How many workers there are just now."""
 
-    def submit(self, task: Task) -> "Future[Paused | Ended]":
-        """Queue a task for the next free worker."""
+    def submit(self, task: Task | Probe) -> "Future[Any]":
+        """Queue a task for the next free worker. It ends as `Paused` or `Ended`, and a probe as `Traits`."""
 
     def close(self) -> None:
         """Drop the tasks that are left."""

@@ -8,11 +8,13 @@ import joblib
 import torch
 
 from study.folders import cache_folder, data_folder
-from study.run.tasks import Ended, OutOfMemory, Paused, Source, Task
+from study.run.tasks import Ended, OutOfMemory, Paused, Probe, Source, Task
 from trimsgd import data, devices
 from trimsgd.errors import InputError
 from trimsgd.feed import Resident
 from trimsgd.hardware import Hardware
+from trimsgd.own.probe import probe
+from trimsgd.settings import Traits
 from trimsgd.training import Training
 
 
@@ -29,11 +31,13 @@ def load(source: Source) -> "data.Split":
     return split
 
 
-def work(task: Task, device: str | None) -> Paused | Ended:
+def work(task: Task | Probe, device: str | None) -> Paused | Ended | Traits:
     """Carry out a task on the first of the devices that `device` stands for."""
     began, name = time.monotonic(), devices.resolve(device)[0]
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
     devices.prepare(name)
+    if isinstance(task, Probe):
+        return probe(task.recipe, task.runs, _resident(task.source, name))
     try:
         training = Training(task.pack, _resident(task.source, name), task.checkpoint)
         while True:

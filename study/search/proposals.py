@@ -22,7 +22,8 @@ def next_batch(plan: Plan, cell: Cell, history: list[tuple[Settings, float]]) ->
     space, done = plan.space, len(history)
     domains = space.optimizers[cell.optimizer].settings
     if space.search.sampler == "grid":
-        return [dict(zip(domains, point, strict=True)) for point in product(*domains.values())]
+        choices = {name: domain for name, domain in domains.items() if isinstance(domain, tuple)}
+        return [dict(zip(choices, point, strict=True)) for point in product(*choices.values())]
 
     total = budget(space, cell.optimizer)
     count = total if space.search.sampler != "tpe" else _TPE_BATCH if done else _TPE_FIRST_BATCH

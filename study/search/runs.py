@@ -3,8 +3,9 @@
 from typing import Any, NamedTuple
 
 from study.plan import Plan
-from study.trials import Stage, Trial, TrialRun, fingerprint
+from study.trials import Cell, Stage, Trial, TrialRun, fingerprint
 from trimsgd.data import HeldOut
+from trimsgd.own.references import absolute
 from trimsgd.settings import COMMON, TRAINING_VERSION, Recipe, Run
 
 FIRST_FINAL_SEED = 1_000_000
@@ -52,15 +53,15 @@ def extend(plan: Plan, trial: Trial, stage: Stage, count: int) -> list[TrialRun]
     return runs[:count]
 
 
-def recipe(plan: Plan, trial: Trial) -> Recipe:
-    """What the trial's runs share with their pack mates."""
+def recipe(plan: Plan, cell: Cell) -> Recipe:
+    """What a cell's runs share with their pack mates."""
     space = plan.space
-    rule = space.optimizers[trial.cell.optimizer].rule
-    return Recipe(trial.cell.model, rule, space.epochs, space.batch_size, plan.precision)
+    names = (cell.model, space.optimizers[cell.optimizer].rule)
+    model, rule = (absolute(name, space.folder) for name in names)
+    return Recipe(model, rule, space.epochs, space.batch_size, plan.precision, *map(plan.sources.get, names))
 
 
-def description(need: Need) -> Run:
-    """The run as the trainer takes it."""
-    settings: dict[str, Any] = need.trial.settings
+def description(settings: dict[str, Any], seed: int) -> Run:
+    """A run as the trainer takes it."""
     common = {name: settings[name] for name in COMMON}
-    return Run(need.run.seed, **common, options={k: v for k, v in settings.items() if k not in COMMON})
+    return Run(seed, **common, options={name: settings[name] for name in settings if name not in COMMON})

@@ -13,7 +13,7 @@ _LISTED = 12
 
 def to_yaml(space: Space) -> str:
     """A space file with every default spelt out, which loads back as an equal space."""
-    content = space.model_dump(mode="json", exclude={"optimizers"}, exclude_none=True)
+    content = space.model_dump(mode="json", exclude={"optimizers", "folder"}, exclude_none=True)
     content["optimizers"] = {
         label: {"rule": optimizer.rule}
         | {name: _plain(domain) for name, domain in optimizer.settings.items()}
@@ -53,7 +53,7 @@ def _flat(space: Space) -> dict[str, Domain]:
     for key, value in space:
         if key == "search":
             flat |= {f"search.{name}": ("none" if entry is None else entry,) for name, entry in value}
-        else:
+        elif key != "folder":
             flat[key] = tuple(value) if isinstance(value, tuple | dict) else (value,)
     for label, optimizer in space.optimizers.items():
         flat[f"optimizers.{label}.rule"] = (optimizer.rule,)

@@ -35,7 +35,7 @@ def load_space(source: str, overrides: Sequence[str] = ()) -> Space:
         raise InputError(f"{source} {problem}. A space needs `datasets:`, `models:` and `optimizers:`.")
     for text in overrides:
         root = override(root, text)
-    return resolve(root, path.stem)
+    return resolve(root, path)
 
 
 def _locate(source: str) -> Path:

@@ -2,10 +2,11 @@
 
 import unicodedata
 
+from study.space import own as own_code
 from study.space import values
 from study.space.nodes import Node, refuse_repeat, shown
-from study.space.schema import Domain, Optimizer, Range, Search, Space
-from trimsgd.settings import COMMON, RULES, Number, Word
+from study.space.schema import KEYS, Domain, Optimizer, Range, Search
+from trimsgd.settings import COMMON, RULES, Number, RuleInfo, Word
 from trimsgd.spelling import find, suggest
 
 MAX_OPTIMIZERS = 500
@@ -17,7 +18,8 @@ SETTINGS = (*COMMON, *dict.fromkeys(option for rule in RULES.values() for option
 """Every setting that some rule has."""
 
 _RULE_NAMES = {name: name for name in RULES} | {"trim-sgd": "sgd", "accelerated-sgd": "acc-sgd"}
-_TOP_LEVEL = {key: f"`{key}` is a top-level key, the same for all optimizers." for key in Space.model_fields}
+_OWN_RULE = RuleInfo("constant", {})
+_TOP_LEVEL = {key: f"`{key}` is a top-level key, the same for all optimizers." for key in KEYS}
 
 
 def read_optimizers(node: Node, shared_node: Node | None, search: Search) -> dict[str, Optimizer]:
@@ -29,12 +31,16 @@ def read_optimizers(node: Node, shared_node: Node | None, search: Search) -> dic
     for label, entry in labelled(node).items():
         key = f"optimizers.{label}"
         rule, needs_trim = _rule(label, entry)
-        specs = {**COMMON, **RULES[rule].options}
+        info = RULES.get(rule, _OWN_RULE)
+        keywords: dict[str, Node] = {}
+        if rule not in RULES:
+            entry, keywords = own_code.keywords(entry, key, shared)
+        specs = {**COMMON, **info.options}
         foreign = {name: f"The rule `{rule}` has only: {', '.join(specs)}." for name in SETTINGS}
         own = values.fields(entry, key, ("rule", *specs), _TOP_LEVEL | foreign)
         settings: dict[str, Domain] = {}
         for name, spec in specs.items():
-            default = RULES[rule].lr_schedule if name == "lr_schedule" else spec.default
+            default = info.lr_schedule if name == "lr_schedule" else spec.default
             if name in own:
                 settings[name] = _domain(own[name], f"{key}.{name}", spec, search)
             elif name in shared:
@@ -45,6 +51,7 @@ def read_optimizers(node: Node, shared_node: Node | None, search: Search) -> dic
                 entry.refuse(key, f"`{name}` is missing. Give it here, indented, or under `shared`.")
             else:
                 settings[name] = (default,)
+        settings |= {name: _domain(given, f"{key}.{name}", None, search) for name, given in keywords.items()}
         if needs_trim and settings["trim"] == (0.0,):
             entry.refuse(key, "without a `trim` above 0 this is plain SGD. Add one, such as `trim: 20%`.")
         count += sum(len(domain) for domain in settings.values() if isinstance(domain, tuple))
@@ -86,6 +93,8 @@ def _rule(label: str, entry: Node) -> tuple[str, bool]:
     key = f"optimizers.{label}"
     entries = entry.value if isinstance(entry.value, dict) else {}
     given = next((node for typed, node in entries.items() if find(typed, ("rule",))), None)
+    if ":" in (typed := values.text(given, f"{key}.rule") if given else label):
+        return own_code.reference(given or entry, f"{key}.rule", typed), False
     name = values.word(given, f"{key}.rule", _RULE_NAMES) if given else find(label, _RULE_NAMES)
     if name is None:
         if find(label, ("rule", "shared", *SETTINGS, *_TOP_LEVEL)):
@@ -96,8 +105,8 @@ def _rule(label: str, entry: Node) -> tuple[str, bool]:
     return _RULE_NAMES[name], name == "trim-sgd"
 
 
-def _domain(node: Node, key: str, spec: Number | Word, search: Search) -> Domain:
-    domain = values.domain(node, key, spec)
+def _domain(node: Node, key: str, spec: Number | Word | None, search: Search) -> Domain:
+    domain = values.domain(node, key, spec) if spec else own_code.keyword_domain(node, key)
     if isinstance(domain, Range) and search.sampler == "grid":
         node.refuse(
             key,

@@ -2,16 +2,17 @@
 
 import math
 import re
+from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import BaseModel
 
-from study.space import values
+from study.space import own, values
 from study.space.nodes import Node, shown
 from study.space.optimizers import SETTINGS, read_optimizers
-from study.space.schema import Search, Space
+from study.space.schema import KEYS, Search, Space
 from trimsgd import data
-from trimsgd.settings import MODELS, Number, Word
+from trimsgd.settings import Number
 
 MAX_RUNS = 1_000_000
 MAX_EPOCHS = 100_000
@@ -27,24 +28,27 @@ _HOMES = {
 _UNSAFE_NAME = re.compile(r'[/\\:*?"<>|]|^[.-]|\.$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)', re.IGNORECASE)
 
 
-def resolve(root: Node, default_name: str) -> Space:
+def resolve(root: Node, path: Path) -> Space:
     """The space that `root` describes, or an error that names the key at fault."""
-    entries = values.fields(root, "", (*Space.model_fields, "shared"), _HOMES)
+    entries = values.fields(root, "", (*KEYS, "shared"), _HOMES)
     whole = Node("", root.origin)
     for key in ("datasets", "models", "optimizers"):
         if key not in entries:
             whole.refuse(key, "this key is missing. A space needs `datasets`, `models` and `optimizers`.")
     search = _search(entries.get("search", whole))
+    folder = path.absolute().parent
     space = Space(
-        name=_name(entries.get("name", Node(default_name, root.origin, quoted=True))),
-        datasets=_names(entries["datasets"], "datasets", data.NAMES),
-        models=_names(entries["models"], "models", MODELS),
+        name=_name(entries.get("name", Node(path.stem, root.origin, quoted=True))),
+        datasets=own.datasets(entries["datasets"], folder),
+        models=own.models(entries["models"]),
         search=search,
         **_scalars(entries, "", Space),
         optimizers=read_optimizers(entries["optimizers"], entries.get("shared"), search),
     )
+    if own.has_paths(space):
+        space = space.model_copy(update={"folder": str(folder)})
     for dataset in space.datasets:
-        if space.batch_size > (size := data.train_size(dataset, space.select_on)):
+        if dataset in data.NAMES and space.batch_size > (size := data.train_size(dataset, space.select_on)):
             entries.get("batch_size", whole).refuse(
                 "batch_size", f"{space.batch_size} is more than the {size} examples that {dataset} trains on."
             )
@@ -90,10 +94,6 @@ def _search(node: Node) -> Search:
             "(`--set search.trials=null`), or set `search.sampler` to random, qmc or tpe.",
         )
     return search
-
-
-def _names(node: Node, key: str, known: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(map(str, values.choices(node, key, Word(known[0], known))))
 
 
 def _name(node: Node) -> str:

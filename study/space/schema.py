@@ -40,7 +40,7 @@ class Search(_Frozen):
 
 
 class Space(_Frozen):
-    """What to compare, and how."""
+    """What to compare, and how. Paths are as written, relative to `folder`, which is empty without any."""
 
     name: str
     datasets: tuple[str, ...]
@@ -53,3 +53,8 @@ class Space(_Frozen):
     select_on: Literal["validation", "test"] = "validation"
     search: Search = Search()
     diagnostics: bool = False
+    folder: str = ""
+
+
+KEYS = tuple(key for key in Space.model_fields if key != "folder")
+"""The fields that a space file sets."""

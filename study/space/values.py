@@ -148,11 +148,11 @@ def choices(node: Node, key: str, spec: Number | Word) -> tuple[Value, ...]:
     if isinstance(spec, Word):
         spelt = {text(item, key): item for item in nodes}
         return tuple(dict.fromkeys(word(item, key, spec.choices) for item in spelt.values()))
-    _check_commas(nodes, key, spec)
+    check_commas(nodes, key, spec)
     return tuple(dict.fromkeys(number(item, key, spec) for item in nodes))
 
 
-def _check_commas(nodes: list[Node], key: str, spec: Number) -> None:
+def check_commas(nodes: list[Node], key: str, spec: Number) -> None:
     """Refuse a comma that may be a decimal one: YAML reads `[0,05]` as 0 and 5."""
     separators = all(node.glued for node in nodes[1:]) and any("." in text(node, key) for node in nodes)
     for first, second in pairwise(nodes):

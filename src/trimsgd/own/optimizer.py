@@ -1,0 +1,73 @@
+"""Any `torch.optim.Optimizer` as the update of a pack of one."""
+
+import ast
+import inspect
+from collections.abc import Callable, Sequence
+
+from torch import Tensor, nn
+
+from trimsgd.errors import InputError
+from trimsgd.settings import Run, Value
+from trimsgd.spelling import suggest
+
+Gradients = Callable[[], tuple[list[Tensor], Tensor]]
+"""Computes the batch's gradients and its loss at the weights as they are now."""
+
+
+class TorchUpdate:
+    """An optimizer whose parameters are views of the pack's weights, in the shapes that layers give them."""
+
+    def __init__(
+        self, kind: type, weights: Sequence[Tensor], shapes: Sequence[tuple[int, ...]], run: Run
+    ) -> None:
+        self._parameters = [nn.Parameter(w.view(shape)) for w, shape in zip(weights, shapes, strict=True)]
+        accepted = _keywords(kind)
+        keywords = {name: _literal(value) for name, value in run.options.items()}
+        for name in keywords.keys() - accepted:
+            raise InputError(f"{kind.__name__} takes no keyword `{name}`. {suggest(name, accepted)}")
+        self._decay = 0.0 if "weight_decay" in accepted else run.weight_decay
+        if "weight_decay" in accepted:
+            keywords["weight_decay"] = run.weight_decay
+        self.optimizer = kind(self._parameters, lr=run.lr, **keywords)
+        self._rates = [group["lr"] / run.lr for group in self.optimizer.param_groups]
+        closure = inspect.signature(self.optimizer.step).parameters.get("closure")
+        self._needs_closure = closure is not None and closure.default is inspect.Parameter.empty
+
+    def set_rate(self, lr: float) -> None:
+        """Follow the schedule, keeping any ratio that the optimizer has put between its groups."""
+        for group, ratio in zip(self.optimizer.param_groups, self._rates, strict=True):
+            group["lr"] = lr * ratio
+
+    def step(self, gradients: list[Tensor], again: Gradients) -> None:
+        """Update on `gradients`. An optimizer that demands a closure gets one over the same batch."""
+
+        def closure() -> Tensor:
+            fresh, loss = again()
+            self._set(fresh)
+            return loss
+
+        self._set(gradients)
+        self.optimizer.step(*[closure] * self._needs_closure)
+
+    def _set(self, gradients: list[Tensor]) -> None:
+        for parameter, gradient in zip(self._parameters, gradients, strict=True):
+            gradient = gradient.float().reshape(parameter.shape).contiguous()
+            parameter.grad = gradient.add(parameter.detach(), alpha=self._decay) if self._decay else gradient
+
+
+def _keywords(kind: type) -> list[str]:
+    """Those that the constructor names, and its bases' as far as `**keywords` may pass them on."""
+    names: list[str] = []
+    for base in kind.__mro__[:-2]:
+        if "__init__" in vars(base):
+            parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[2:]
+            names += [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+            if all(p.kind != p.VAR_KEYWORD for p in parameters):
+                break
+    return names
+
+
+def _literal(value: Value) -> object:
+    """Settings are scalars, so a tuple or None comes as its text."""
+    is_literal = isinstance(value, str) and (value.startswith("(") or value == "None")
+    return ast.literal_eval(str(value)) if is_literal else value

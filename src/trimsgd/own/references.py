@@ -1,0 +1,120 @@
+"""Finding, hashing and importing the class that a reference names. Only the import runs users' code."""
+
+import functools
+import hashlib
+import importlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from modulefinder import ModuleFinder
+from pathlib import Path
+from types import ModuleType
+
+from trimsgd.errors import InputError
+
+
+def is_reference(name: str) -> bool:
+    """Whether `name` stands for a class rather than a built-in rule or model."""
+    return ":" in name
+
+
+def absolute(name: str, folder: str) -> str:
+    """`name`, with the file of a reference taken as relative to `folder`."""
+    place, _, attribute = name.rpartition(":")
+    return f"{Path(folder, Path(place).expanduser())}:{attribute}" if place.endswith(".py") else name
+
+
+def source_hash(reference: str) -> str:
+    """The class's name with a hash of its source: a file and the files beside it that it imports, or a whole
+    installed package. PyTorch's own classes, like the built-in rules, go by their name alone."""
+    place, _, attribute = reference.rpartition(":")
+    if place.partition(".")[0] == "torch" and not place.endswith(".py"):
+        return reference
+    digest = hashlib.sha256()
+    for path in _files(place):
+        digest.update(hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).digest())
+    return f"{Path(place).name}:{attribute}@{digest.hexdigest()[:32]}"
+
+
+@functools.cache
+def load(reference: str, expected: str | None, *bases: type) -> type:
+    """The subclass of one of `bases` that `reference` names, if its source still has the `expected` hash."""
+    if expected not in (None, source_hash(reference)):
+        raise InputError(f"{reference} differs from the code that this launch began with. Launch again.")
+    place, _, attribute = reference.rpartition(":")
+    with blaming(f"Importing {place}"):
+        module = _import(place)
+    found = getattr(module, attribute, None)
+    if not (isinstance(found, type) and issubclass(found, bases)) or found in bases:
+        kinds = " or ".join(base.__name__ for base in bases)
+        fitting = [
+            name
+            for name, value in vars(module).items()
+            if isinstance(value, type) and issubclass(value, bases) and value not in bases
+        ]
+        problem = (
+            f"has no `{attribute}`"
+            if found is None
+            else f"has `{attribute}`, which is no subclass of {kinds}"
+        )
+        raise InputError(f"{place} {problem}. Its subclasses of {kinds}: {', '.join(fitting) or 'none'}.")
+    return found
+
+
+@contextmanager
+def blaming(activity: str) -> Iterator[None]:
+    """Report an error of users' code as bad input, with the last line of theirs that ran."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        ours = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]), "<")
+        theirs = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)]
+        where = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
+        raise InputError(f"{activity} failed with {type(error).__name__}: {error}{where}") from None
+
+
+def _files(place: str) -> list[Path]:
+    if place.endswith(".py"):
+        if not Path(place).is_file():
+            raise InputError(f"There is no file {place}. Paths are relative to the space file.")
+        finder = ModuleFinder([str(Path(place).parent)])
+        with blaming(f"Reading {place}"):
+            finder.run_script(place)
+        files = (getattr(module, "__file__", None) for module in finder.modules.values())
+        return sorted({Path(file) for file in files if file})
+    package = place.partition(".")[0]
+    spec = importlib.util.find_spec(package)
+    if spec is None:
+        raise InputError(
+            f"No package `{package}` is installed. For a file of yours, write `{package}.py:...`."
+        )
+    if folders := spec.submodule_search_locations:
+        return sorted(path for folder in folders for path in Path(folder).rglob("*.py"))
+    return [Path(spec.origin)] if spec.has_location and spec.origin else []
+
+
+def _import(place: str) -> ModuleType:
+    # A cluster's worker outlives a launch, and may hold the modules as they were before an edit.
+    stale = (
+        set() if place.startswith("torch.") and not place.endswith(".py") else set(map(str, _files(place)))
+    )
+    for name, held in list(sys.modules.items()):
+        if (
+            isinstance(held, ModuleType)
+            and vars(held).get("__file__") in stale
+            and not name.startswith("trimsgd")
+        ):
+            del sys.modules[name]
+    if not place.endswith(".py"):
+        return importlib.import_module(place)
+    sys.dont_write_bytecode = True  # cached bytecode goes by size and second, and can miss a quick edit
+    if (folder := str(Path(place).parent)) not in sys.path:
+        sys.path.append(folder)
+    module = sys.modules[f"own_{Path(place).stem}"] = ModuleType(f"own_{Path(place).stem}")
+    module.__file__ = place
+    exec(compile(Path(place).read_bytes(), place, "exec"), vars(module))
+    return module
