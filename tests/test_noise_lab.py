@@ -1,6 +1,5 @@
 """The three experiments, their reports and their MLflow runs."""
 
-import io
 import math
 from dataclasses import replace
 
@@ -32,14 +31,14 @@ SHORT = Fashion.parse(
 )
 
 
-def run(experiment, root, *overrides, device=None):
-    noise.run(experiment, overrides, root, root / "data", device, Console(file=io.StringIO()))
+def run(experiment, root, *overrides):
+    noise.run(experiment, overrides, root, root / "data", None, Console(quiet=True))
     return pd.read_csv(root / "reports" / f"noise-{experiment}" / "results.csv")
 
 
-def run_fashion(root, settings=SHORT):
+def run_fashion(root, settings=SHORT, device="cpu"):
     experiments.run_fashion(
-        settings, Record("fashion", settings, root, "cpu", Console(quiet=True)), pictures()
+        settings, Record("fashion", settings, root, device, Console(quiet=True)), pictures()
     )
     return pd.read_csv(root / "reports" / "noise-fashion" / "results.csv")
 
@@ -115,9 +114,39 @@ def test_fashion_resumed_and_extended_equals_an_undisturbed_run(root, tmp_path):
     assert len(thetas) == len(NAMES)
 
 
+def test_a_dynamics_alone_takes_the_same_path(root, tmp_path):
+    alone = run_fashion(tmp_path, replace(SHORT, dynamics=("gld-diag",)))
+    together = pd.read_csv(root / "reports/noise-fashion/results.csv")
+    expected = together[together.dynamics.isin(["start", "gld-diag"])].reset_index(drop=True)
+    pd.testing.assert_frame_equal(alone, expected, check_exact=True)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_fashion_on_a_gpu(root, tmp_path):
+    found = run_fashion(tmp_path, device="cuda:0")
+    expected = pd.read_csv(root / "reports/noise-fashion/results.csv")
+    assert found.notna().equals(expected.notna())
+    noiseless = expected.dynamics.isin(["start", "gd"])  # the devices draw different numbers
+    np.testing.assert_allclose(found.train_loss[noiseless], expected.train_loss[noiseless], rtol=1e-4)
+
+
 def test_other_settings_or_data_share_no_checkpoints(tmp_path):
     labs = [(SHORT, 0), (SHORT, 1), (replace(SHORT, lr=0.5), 0), (replace(SHORT, seed=1), 0)]
     assert len({Lab(settings, pictures(seed), tmp_path, "cpu").folder for settings, seed in labs}) == 4
+
+
+def test_an_interruption_leaves_no_mlflow_run_running(tmp_path):
+    class Interrupted(Record):
+        def track(self, results, by, step, status):
+            super().track(results, by, step, status)
+            if status == "RUNNING":
+                raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        experiments.run_fashion(
+            SHORT, Interrupted("fashion", SHORT, tmp_path, "cpu", Console(quiet=True)), pictures()
+        )
+    assert [run.info.status for run in mlflow_runs(tmp_path, "noise-fashion", "")] == ["FAILED"]
 
 
 def test_a_diverged_dynamics_is_reported_as_such(tmp_path):
@@ -132,6 +161,7 @@ def test_mlflow_shows_each_run_once(root):
     results = run_fashion(root)
     runs = {run.info.run_name: run for run in mlflow_runs(root, "noise-fashion", "")}
     assert sorted(runs) == sorted(["start", *NAMES])
+    assert all(run.data.params["dynamics"] == name for name, run in runs.items())
     assert {run.info.status for run in runs.values()} == {"FINISHED"}
     sgd = results[results.dynamics == "sgd"]
     shown = dict(history(mlflow_client(root), runs["sgd"], "sharpness"))
@@ -161,6 +191,7 @@ def test_the_report_draws(root, browser, experiment, charts):  # noqa: F811
         ("toy", "runs=[1, 2]", "one value"),
         ("toy", "lr=0,005", "decimal comma"),
         ("hidden-layer", "widths=33", "odd"),
+        ("fashion", "dynamics=gld-hesian", "gld-hessian"),
         ("fashion", "steps=2000", "gd_steps"),
         ("fashion", "batch_size=601", "two batches"),
         ("fashion", "measure_every=150", "multiple"),
@@ -172,6 +203,8 @@ def test_bad_settings_are_refused_before_any_work(tmp_path, experiment, override
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("settings", [Toy(lr=1e-7), HiddenLayer(widths=(2, 64)), SHORT])
+@pytest.mark.parametrize(
+    "settings", [Toy(lr=1e-7), HiddenLayer(widths=(32, 128)), Fashion(dynamics=("sgd", "gd"))]
+)
 def test_the_reports_command_repeats_the_settings(settings):
     assert type(settings).parse(settings.changes()) == settings

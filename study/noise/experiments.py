@@ -66,6 +66,6 @@ def run_fashion(settings: Fashion, record: Record, data: Dataset) -> None:
     summary = figures.fashion_summary(results, settings)
     sections = figures.fashion_sections(results, spectrum, settings.gd_steps)
     files = record.publish(
-        "Eight dynamics on Fashion-MNIST", summary, sections, results=results, spectrum=spectrum
+        "Noisy descent on Fashion-MNIST", summary, sections, results=results, spectrum=spectrum
     )
     record.track(results, "dynamics", "step", "FINISHED", files)

@@ -23,7 +23,7 @@ from study.views.runs import TrackedRun
 
 
 class Record:
-    """One invocation's output. `by` and `step` name the columns that tell MLflow's runs and steps apart."""
+    """One invocation's output."""
 
     def __init__(
         self, experiment: str, settings: Settings, root: Path, device: str, console: Console
@@ -45,8 +45,11 @@ class Record:
         status: Literal["RUNNING", "FINISHED", "FAILED"],
         artifacts: tuple[Path, ...] = (),
     ) -> None:
-        """Bring MLflow in line with `results`. The same settings always write to the same runs."""
-        settings, runs = vars(self.settings), []
+        """Bring MLflow in line with `results`: a run for each value of the column `by`.
+
+        The same settings always write to the same runs.
+        """
+        settings, runs = self.settings.texts(), []
         for value, rows in results.groupby(by, sort=False):
             curves = (rows.set_index(step) if step else rows.reset_index(drop=True)).drop(columns=by)
             runs.append(
@@ -56,7 +59,7 @@ class Record:
                     started=self._started,
                     ended=None if status == "RUNNING" else time.time(),
                     status=status,
-                    params={by: value} | settings,
+                    params=settings | {by: value},
                     tags={"device": self.device, "torch": torch.__version__},
                     curves={str(name): curve.to_dict() for name, curve in curves.items()},
                     artifacts=artifacts,
@@ -67,15 +70,12 @@ class Record:
     def publish(
         self, title: str, summary: Table, sections: Sequence[Section], **tables: pd.DataFrame
     ) -> tuple[Path, ...]:
-        """Print the summary, write the report and a CSV file for each table, and return those files.
-
-        They stay out of MLflow until they are given to `track`.
-        """
+        """Print the summary, write the report and a CSV file for each table, and return those files."""
         folder = self.root / "reports" / self._name
         options = [word for change in self.settings.changes() for word in ("--set", change)]
         command = shlex.join(["python", "-m", "study", "noise", self.experiment, *options])
-        rows = [[key, str(value)] for key, value in vars(self.settings).items()]
-        listed = Table("Every setting, defaults included.", ["setting", "value"], rows)
+        rows = list(self.settings.texts().items())
+        listed = Table("Every setting, defaults included.", ["setting", "value"], rows, labels=2)
         sections = [Section("Result", [summary]), *sections, Section("Settings", [Code(command), listed])]
         subtitle = f"After Zhu, Wu, Yu, Wu and Ma (ICML 2019). PyTorch {torch.__version__} on {self.device}."
         files = {folder / f"{name}.csv": to_csv(table) for name, table in tables.items()}

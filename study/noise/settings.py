@@ -36,12 +36,15 @@ class Settings:
             chosen[name] = values if several else values[0]
         return cls(**chosen)
 
+    def texts(self) -> dict[str, str]:
+        """Each value as `--set` takes it."""
+        lists = {key: value if isinstance(value, tuple) else (value,) for key, value in vars(self).items()}
+        return {key: ",".join(map(str, values)) for key, values in lists.items()}
+
     def changes(self) -> list[str]:
         """KEY=VALUE for each setting that is not at its default."""
-        changed = {key: value for key, value in vars(self).items() if value != getattr(type(self), key)}
-        return [
-            f"{key}={list(value) if isinstance(value, tuple) else value}" for key, value in changed.items()
-        ]
+        defaults = type(self)().texts()
+        return [f"{key}={text}" for key, text in self.texts().items() if text != defaults[key]]
 
 
 @dataclass(frozen=True)
