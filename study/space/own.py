@@ -85,7 +85,7 @@ def keyword_domain(node: Node, key: str) -> Domain:
         return domain.model_copy(update={"integer": whole and domain.high - domain.low > 1})
     is_tuple = isinstance(node.value, str) and node.value.startswith("(")
     items = [node] if is_tuple else values.items(node, key)
-    if all(isinstance(item.value, str) for item in items):
+    if all(isinstance(item.value, str) and not item.empty for item in items):
         values.check_commas(items, key, _ANY_NUMBER)
     return tuple(dict.fromkeys(_keyword_value(item, key) for item in items))
 

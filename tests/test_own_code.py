@@ -1,0 +1,175 @@
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from command import rows, space_file, study
+from study.space import load_space, to_yaml
+from test_training import assert_close, few_digits, trained, vectors
+from trimsgd.errors import InputError
+from trimsgd.own.probe import probe
+from trimsgd.own.references import source_hash
+from trimsgd.settings import Pack, Recipe, Run, Traits
+from trimsgd.training import Training
+
+EXAMPLE = Path(__file__).parents[1] / "examples/own"
+CONV_NET = f"{EXAMPLE}/my_code.py:SmallConvNet"
+CODE = """\
+import collections, torch
+from torch import nn
+
+def function(shape, classes): ...
+
+class TooNarrow(nn.Sequential):
+    def __init__(self, shape, classes):
+        super().__init__(nn.Flatten(), nn.LazyLinear(classes - 1))
+
+class Broken(nn.Module):
+    def __init__(self, shape, classes):
+        super().__init__()
+        1 / 0
+
+class Forgetful(torch.optim.SGD):
+    def __init__(self, params, **keywords):
+        super().__init__(params, **keywords)
+        self.past = collections.deque()
+    def step(self):
+        self.past.append(0)
+        for _ in self.past:
+            super().step()
+
+class ByClosure(torch.optim.SGD):
+    def step(self, closure):
+        self.zero_grad()
+        assert closure() > 0
+        super().step()
+"""
+
+
+def pack_of(model, rule, **run):
+    return Pack(Recipe(model, rule, epochs=3, batch_size=24), (Run(0, **{"lr": 0.02} | run),))
+
+
+def test_the_example_runs_outside_the_checkout_and_an_edit_makes_new_runs(tmp_path):
+    folder = shutil.copytree(EXAMPLE, tmp_path / "my study")
+    subprocess.run([sys.executable, folder / "make_data.py"], check=True)
+    arguments = ("launch", "my study/own.yaml", "--set", "seeds=1")
+    study(*arguments, cwd=tmp_path)
+    table = rows(tmp_path / "mlruns", "table.csv", "own")
+    losses = {(cell["model"], cell["optimizer"]): float(cell["mean_test_loss"]) for cell in table}
+    assert len(losses) == 8
+    assert max(losses.values()) < 1.2
+    assert losses["nn2", "signum"] == pytest.approx(losses["nn2", "packed-signum"], rel=0.05)
+
+    code = folder / "my_code.py"
+    code.write_text(code.read_text().replace("Dropout(0.1)", "Dropout(0.3)"))
+    output = study(*arguments, "--set", "optimizers=sgd", cwd=tmp_path)
+    assert "my_code.py:SmallConvNet: the code has changed" in output
+    assert "Trained 3 runs" in output
+
+
+@pytest.mark.parametrize("model", ["nn2", "lenet"])
+def test_torch_sgd_follows_the_built_in_rule(model):
+    run = {
+        "noise": 0.2,
+        "trim": 0.3,
+        "lr_schedule": "sigmoid",
+        "weight_decay": 0.01,
+        "options": {"momentum": 0.9},
+    }
+    ours, theirs = (pack_of(model, rule, **run) for rule in ("sgd", "torch.optim:SGD"))
+    resident = few_digits()
+    assert_close(
+        *(vectors(trained(pack, resident)) for pack in (theirs, ours)), vectors(Training(ours, resident))
+    )
+
+
+@pytest.mark.parametrize("rule", ["entropy-sgd", "torch.optim:AdamW"])
+def test_batch_norm_and_dropout_train_evaluate_and_resume(rule):
+    pack, resident = pack_of(CONV_NET, rule, lr=0.003), few_digits()
+    first = Training(pack, resident)
+    first.advance()
+    straight = trained(pack, resident)
+    assert trained(pack, resident, first.checkpoint()).outcomes() == straight.outcomes()
+
+    network, x = straight.program.network, resident.held_x[None] / 255
+    assert network.module[1].num_batches_tracked == 3 * 4  # the training steps, and no evaluation
+    together, alone = (network.predict(straight.weights(), part)[..., 0] for part in (x, x[:, :1]))
+    assert torch.allclose(together, alone, atol=1e-5)
+    assert not torch.equal(*(network.forward(straight.weights(), x)[0] for _ in range(2)))
+
+
+def test_a_module_gets_its_diagnostics():
+    (outcome,) = trained(replace(pack_of(CONV_NET, "sgd", lr=0.003), diagnose=True), few_digits()).outcomes()
+    assert outcome.scores["trace_h_sigma"] > outcome.scores["trace_h_sigma_isotropic"] > 0
+
+
+def test_an_optimizer_that_demands_a_closure_gets_one(code):
+    packs, resident = (
+        [pack_of("nn2", rule) for rule in (f"{code}:ByClosure", "torch.optim:SGD")],
+        few_digits(),
+    )
+    assert torch.equal(*(vectors(trained(pack, resident)) for pack in packs))
+
+
+@pytest.fixture
+def code(tmp_path):
+    (tmp_path / "code.py").write_text(CODE)
+    return tmp_path / "code.py"
+
+
+@pytest.mark.parametrize(
+    ("model", "rule", "options", "named"),
+    [
+        ("{}:TooNarrow", "sgd", {}, r"returns \[2, 9\], not logits \[2, 10\]"),
+        ("{}:Broken", "sgd", {}, r"ZeroDivisionError.*code.py, line 13"),
+        ("{}:function", "sgd", {}, "no subclass of Module"),
+        ("{}:Missing", "sgd", {}, "has no `Missing`.*TooNarrow, Broken"),
+        ("nn2", "os:system", {}, "no subclass of Optimizer or Rule"),
+        ("nn2", "torch.optim:AdamW", {"beta": 0.9}, "takes no keyword `beta`. Did you mean `betas`"),
+        ("nn2", "torch.optim:SGD", {"momentum": -1}, "momentum=-1 failed with ValueError"),
+        ("nn2", f"{EXAMPLE}/my_code.py:PackedSignum", {"gamma": 1}, "no option `gamma`"),
+    ],
+)
+def test_mistakes_are_found_by_the_probe(code, model, rule, options, named):
+    pack = pack_of(model.format(code), rule, options=options)
+    with pytest.raises(InputError, match=named):
+        probe(pack.recipe, pack.runs, few_digits())
+
+
+def test_the_probe_finds_what_packs_and_what_resumes(code):
+    expected = {
+        f"{EXAMPLE}/my_code.py:PackedSignum": Traits(packable=True, resumable=True),
+        f"{EXAMPLE}/my_code.py:Signum": Traits(packable=False, resumable=True),
+        f"{code}:Forgetful": Traits(packable=False, resumable=False),
+    }
+    packs = {rule: pack_of("nn2", rule) for rule in expected}
+    assert {rule: probe(pack.recipe, pack.runs, few_digits()) for rule, pack in packs.items()} == expected
+
+
+def test_the_hash_covers_imported_neighbours_and_a_worker_refuses_other_code(tmp_path):
+    (tmp_path / "main.py").write_text("def lazily():\n    import neighbour\n")
+    (tmp_path / "neighbour.py").write_text("rate = 1\n")
+    reference = f"{tmp_path}/main.py:Net"
+    before = source_hash(reference)
+    (tmp_path / "unrelated.py").write_text("rate = 1\n")
+    assert source_hash(reference) == before
+    (tmp_path / "neighbour.py").write_text("rate = 2\n")
+    assert source_hash(reference) != before
+    with pytest.raises(InputError, match="differs from the code"):
+        Training(Pack(Recipe(reference, "sgd", model_source=before), (Run(0, 0.1),)), few_digits())
+
+
+def test_keywords_take_their_type_from_how_they_are_written(tmp_path):
+    keywords = "betas: [[0.9, 0.99], [0.8, 0.99]], eps: [1e-8, 1], amsgrad: true, foreach: null, mode: fast"
+    entry = f"{{rule: 'torch.optim:AdamW', lr: 0.1, {keywords}}}"
+    text = f"datasets: digits\nmodels: nn2\noptimizers:\n  w: {entry}\n"
+    space = load_space(str(space_file(tmp_path, text)))
+    assert repr(list(space.optimizers["w"].settings.values())[-5:]) == repr(
+        [("(0.9, 0.99)", "(0.8, 0.99)"), (1e-8, 1), (True,), ("None",), ("fast",)]
+    )
+    assert load_space(str(space_file(tmp_path, to_yaml(space)))) == space
