@@ -13,6 +13,14 @@ from trimsgd.step import Epoch, State
 Step = Callable[[State, Epoch], None]
 Call = Callable[[], object]
 
+_OPTIONS = {
+    "size_asserts": False,
+    "compile_threads": 1,  # every core has a worker already
+    # Keep an update, its state and the rounded copy in one pass, with no intermediate array between them.
+    "realize_reads_threshold": 64,
+    "realize_acc_reads_threshold": 64,
+    "realize_opcount_threshold": 200,
+}
 _compiled: dict[object, Callable[..., Any] | None] = {}
 
 
@@ -40,7 +48,7 @@ def _compile(function: Callable[..., object], tensors: list[Any]) -> Callable[..
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it remarks on a missing GPU
     try:
         graph = make_fx(function, tracing_mode="fake")(*tensors)
-        return _inductor.compile(graph, tensors, options={"size_asserts": False, "compile_threads": 1})
+        return _inductor.compile(graph, tensors, options=_OPTIONS)
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # no C++ compiler, say, or a user's rule that branches on its values

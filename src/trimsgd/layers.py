@@ -1,7 +1,7 @@
 """Layers for packs, each with its backward pass.
 
 Activations are [runs, features..., batch]. With the batch innermost, a convolution's patches are long
-contiguous rows, and every layer is one matrix product. The input may have fewer rows than there are runs:
+contiguous rows, and every layer is a matrix product. The input may have fewer rows than there are runs:
 neighbouring runs then share a batch, and their weights form one tall matrix.
 """
 
@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from trimsgd.opaque import opaque
+from trimsgd.opaque import stored
 
 Product = Callable[[Tensor, Tensor], Tensor]
 KERNEL = 5
@@ -30,11 +31,16 @@ Backward = Callable[[Tensor], Pullback]
 
 def dense(weight: Tensor, bias: Tensor, x: Tensor, product: Product) -> tuple[Tensor, Backward]:
     """weight [R, out, in], bias [R, out, 1]. The output is as precise as the bias."""
-    y, backward = _linear(weight, x.flatten(1, -2), product)
+    flat = x.flatten(1, -2)
+    groups, features, batch = flat.shape
+    y = product(weight.reshape(groups, -1, features), flat).view(len(weight), -1, batch)
 
     def pull(dy: Tensor) -> Pullback:
-        d_weight, d_input = backward(dy)
-        return Pullback(d_weight, dy.sum(-1, keepdim=True, dtype=bias.dtype), lambda: d_input().view(x.shape))
+        return Pullback(
+            product(dy.reshape(groups, -1, batch), flat.mT).view(weight.shape),
+            dy.sum(-1, keepdim=True, dtype=bias.dtype),
+            lambda: product(weight.mT, dy).view(x.shape),
+        )
 
     return y + bias, pull
 
@@ -42,26 +48,49 @@ def dense(weight: Tensor, bias: Tensor, x: Tensor, product: Product) -> tuple[Te
 def conv_pool(weight: Tensor, bias: Tensor, x: Tensor, product: Product) -> tuple[Tensor, Backward]:
     """A 5×5 convolution of x [G, channels, height, width, B], then 2×2 max-pooling.
 
-    weight is [R, out, channels·25] and bias [R, out, 1]. Pooling commutes with adding the bias, which
-    therefore comes last, on a quarter of the values.
+    weight is [R, out, channels·25] and bias [R, out, 1]. Each row of the output is one product, small enough
+    for a core's cache. Pooling commutes with adding the bias, which therefore comes last.
     """
-    groups, channels, height, width, batch = x.shape
-    rows, columns = ((size - KERNEL + 1) // 2 * 2 for size in (height, width))
-    windows = x.unfold(2, rows, 1).unfold(3, columns, 1)[:, :, :KERNEL, :KERNEL]
-    patches = windows.permute(0, 1, 2, 3, 5, 6, 4).reshape(groups, channels * KERNEL**2, -1)
-    y, backward = _linear(weight, patches, product)
-    pooled, unpool = _max_pool(y.view(*y.shape[:2], rows // 2, 2, columns // 2, 2, batch))
+    groups, channels, _, width, batch = x.shape
+    rows, columns = ((size - KERNEL + 1) // 2 * 2 for size in x.shape[2:4])
+    kernels = weight.view(groups, -1, channels, KERNEL, KERNEL)
+    shifted = x.unfold(3, columns, 1)[:, :, :, :KERNEL].permute(0, 2, 1, 3, 5, 4)
+    patches = _bands(shifted.flatten(4).flatten(2, 3), rows)
+    y = product(_for_each(kernels.transpose(2, 3).flatten(2), rows), patches)
+    pooled, unpool = _max_pool(y.view(groups, rows // 2, 2, -1, columns // 2, 2, batch))
 
     def pull(dy: Tensor) -> Pullback:
-        d_weight, d_patches = backward(unpool(dy).flatten(2))
+        dy = stored(dy)
+        by_row = unpool(dy.view(groups, -1, *dy.shape[2:]).transpose(1, 2)).reshape(y.shape)
 
         def d_input() -> Tensor:
-            parts = d_patches().view(-1, channels, KERNEL, KERNEL, rows, columns, batch)
-            return _overlap(_overlap(parts, -3, height), -2, width)
+            """The same kind of convolution: of the padded gradient, with the kernels upside down."""
+            height = x.shape[2]
+            padded = pad(by_row.unflatten(0, (groups, rows)), (0, 0, 0, 0, KERNEL - 1, height - rows))
+            flipped = kernels.flip(3).permute(0, 2, 4, 3, 1).flatten(3).flatten(1, 2)
+            parts = product(_for_each(flipped, height), _bands(padded, height))
+            parts = parts.view(groups, height, channels, KERNEL, columns, batch).transpose(1, 2).unbind(3)
+            first, *others = (pad(part, (0, 0, at, width - columns - at)) for at, part in enumerate(parts))
+            return sum(others, first)
 
-        return Pullback(d_weight, dy.flatten(2).sum(-1, keepdim=True, dtype=bias.dtype), d_input)
+        d_weight = product(by_row, patches.mT).view(groups, rows, -1, KERNEL, channels, KERNEL)
+        return Pullback(
+            d_weight.sum(1, dtype=bias.dtype).transpose(2, 3).reshape(weight.shape),
+            dy.flatten(2).sum(-1, keepdim=True, dtype=bias.dtype),
+            d_input,
+        )
 
+    pooled = pooled.transpose(1, 2).reshape(*weight.shape[:2], rows // 2, columns // 2, batch)
     return pooled + bias[..., None, None], pull
+
+
+def _bands(strips: Tensor, count: int) -> Tensor:
+    """[G, rows, K, N] as [G·count, 5·K, N]: each row with the next four. For G = 1 the bands share memory."""
+    return strips.contiguous().unfold(1, KERNEL, 1)[:, :count].movedim(-1, 2).flatten(2, 3).flatten(0, 1)
+
+
+def _for_each(matrices: Tensor, count: int) -> Tensor:
+    return matrices[:, None].expand(-1, count, -1, -1).flatten(0, 1)
 
 
 def where_positive(values: Tensor, gate: Tensor) -> Tensor:
@@ -69,25 +98,13 @@ def where_positive(values: Tensor, gate: Tensor) -> Tensor:
     return torch.ops.aten.threshold_backward(values, gate, 0)
 
 
-def _linear(
-    weight: Tensor, x: Tensor, product: Product
-) -> tuple[Tensor, Callable[[Tensor], tuple[Tensor, Callable[[], Tensor]]]]:
-    groups, features, columns = x.shape
-
-    def pull(dy: Tensor) -> tuple[Tensor, Callable[[], Tensor]]:
-        d_weight = product(dy.reshape(groups, -1, columns), x.mT).view(weight.shape)
-        return d_weight, lambda: product(weight.mT, dy)
-
-    return product(weight.reshape(groups, -1, features), x).view(len(weight), -1, columns), pull
-
-
 def _max_pool(y: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-    """Pool [..., rows, 2, columns, 2, B]. As in PyTorch, the first of equal maxima gets the gradient."""
+    """Pool [G, rows, 2, channels, columns, 2, B]. As in PyTorch, the first maximum gets the gradient."""
     across = torch.maximum(*y.unbind(-2))
-    pooled = torch.maximum(*across.unbind(-3))
+    pooled = torch.maximum(*across.unbind(-4))
 
     def pull(dy: Tensor) -> Tensor:
-        return _route(_route(dy, across, -3), y, -2)
+        return _route(_route(dy, across, -4), y, -2)
 
     return pooled, pull
 
@@ -96,14 +113,3 @@ def _route(dy: Tensor, pairs: Tensor, axis: int) -> Tensor:
     first, second = pairs.unbind(axis)
     to_second = where_positive(dy, second - first)
     return torch.stack([dy - to_second, to_second], axis)
-
-
-@opaque(torch.Tag.needs_contiguous_strides)
-def _overlap(parts: Tensor, axis: int, size: int) -> Tensor:
-    """Add up the shifted copies on the third axis of `parts`, into `size` places along `axis`."""
-    shape = list(parts[:, :, 0].shape)
-    length, shape[axis] = shape[axis], size
-    total = parts.new_zeros(shape)
-    for shift, part in enumerate(parts.unbind(2)):
-        total.narrow(axis, shift, length).add_(part)
-    return total

@@ -75,21 +75,22 @@ class Network:
         return self.forward(weights, x)[0]
 
     def logits(self, weights: Sequence[Tensor], x: Tensor, training: bool = False) -> Tensor:
-        """The same through PyTorch's own product, which autograd can differentiate."""
-        return self.forward(weights, x, torch.bmm)[0]
+        """The same through PyTorch's own operators alone, which autograd can differentiate."""
+        return self.forward(weights, x, differentiable=True)[0]
 
     def forward(
-        self, weights: Sequence[Tensor], x: Tensor, product: layers.Product = product
+        self, weights: Sequence[Tensor], x: Tensor, differentiable: bool = False
     ) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
         """The logits, and the map from their gradient to the weights'."""
         precision = x.dtype
         x = x.movedim(1, -1)
-        if self.convolutions:
-            x = stored(x)
+        multiply = torch.bmm if differentiable else product
         tape = []
         for depth in range(len(self.sizes)):
             layer = layers.conv_pool if depth < self.convolutions else layers.dense
-            y, pull = layer(weights[2 * depth], weights[2 * depth + 1], x, product)
+            if layer is layers.conv_pool and not differentiable:
+                x = stored(x)  # each value goes into 25 patches
+            y, pull = layer(weights[2 * depth], weights[2 * depth + 1], x, multiply)
             tape.append((x, pull))
             if depth + 1 < len(self.sizes):
                 x = y.relu().to(precision)

@@ -10,21 +10,28 @@ _ONEDNN_FROM = 1 << 20  # multiply-adds; below that, oneDNN's cost per call outw
 
 def product(left: Tensor, right: Tensor) -> Tensor:
     """[G, M, K] @ [G, K, N], by the fastest route for the device and precision. Not differentiable."""
-    if (
-        left.device.type == "cpu"
-        and left.dtype == torch.float32
-        and left.shape[1] * left.shape[2] * right.shape[2] >= _ONEDNN_FROM
-        and torch.backends.mkldnn.is_available()
-    ):
-        return _onednn_product(left, right)
+    large = left.shape[1] * left.shape[2] * right.shape[2] >= _ONEDNN_FROM
+    overlapping = len(right) > 1 and right.stride(0) < right.shape[1] * right.shape[2]  # `bmm` would copy it
+    if left.device.type == "cpu" and large and (left.dtype == torch.float32 or overlapping):
+        return _one_by_one(left, right)
     if len(left) == 1:
         return torch.mm(left[0], right[0])[None]
     return torch.bmm(left, right)
 
 
 @opaque(torch.Tag.needs_exact_strides, shape_of=torch.bmm)
-def _onednn_product(left: Tensor, right: Tensor) -> Tensor:
+def _one_by_one(left: Tensor, right: Tensor) -> Tensor:
+    if len(left) == 1:
+        return _mm(left[0], right[0])[None]
+    result = left.new_empty(*left.shape[:2], right.shape[2])
+    for a, b, place in zip(left, right, result, strict=True):
+        _mm(a, b, place)
+    return result
+
+
+def _mm(a: Tensor, b: Tensor, place: Tensor | None = None) -> Tensor:
     """`torch.mm` sends float32 to MKL, which runs at half the speed of oneDNN on AMD processors."""
-    linear = torch.ops.mkldnn._linear_pointwise.default
-    parts = [linear(a, b.mT, None, "none", [], "") for a, b in zip(left, right, strict=True)]
-    return parts[0][None] if len(parts) == 1 else torch.stack(parts)
+    if a.dtype != torch.float32 or not torch.backends.mkldnn.is_available():
+        return torch.mm(a, b, out=place)
+    result = torch.ops.mkldnn._linear_pointwise.default(a, b.mT, None, "none", [], "")
+    return result if place is None else place.copy_(result)

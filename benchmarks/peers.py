@@ -1,0 +1,174 @@
+"""The peers' training loops, in stock PyTorch. Each does our work: noise, trimming, schedules, evaluation."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.func import functional_call, grad_and_value, vmap
+from torch.nn.functional import cross_entropy
+from torch.utils.data import DataLoader, Dataset
+from torchvision.transforms import ToTensor
+
+from benchmarks.peer_rules import Updates
+from trimsgd.feed import Resident
+from trimsgd.loss import trim_window
+from trimsgd.schedules import SCHEDULES, progress
+from trimsgd.settings import Recipe, Run
+
+BATCH = 128
+
+
+@dataclass(frozen=True)
+class Style:
+    """How a peer is written. `together` runs go through `vmap` and share their batches."""
+
+    loader: bool = False
+    bfloat16: bool = False
+    compile: bool = False
+    together: int = 1
+
+
+USUAL, TUNED = Style(loader=True), Style()
+
+
+def module(name: str) -> nn.Module:
+    if name == "lenet":
+        convolutions = [nn.Conv2d(1, 20, 5), nn.MaxPool2d(2), nn.ReLU()]
+        convolutions += [nn.Conv2d(20, 50, 5), nn.MaxPool2d(2), nn.ReLU()]
+        return nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(800, 500), nn.ReLU(), nn.Linear(500, 10))
+    widths = [784, 256, 256, 256][: 1 + int(name[-1])]
+    hidden = [layer for width in widths[:-1] for layer in (nn.Linear(width, 256), nn.ReLU())]
+    return nn.Sequential(nn.Flatten(), *hidden, nn.Linear(256, 10))
+
+
+class Images(Dataset):
+    """Serves examples as torchvision's MNIST does."""
+
+    def __init__(self, x: Tensor, y: Tensor) -> None:
+        self.x, self.y, self.transform = x.cpu(), y.cpu(), ToTensor()
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        return self.transform(Image.fromarray(self.x[index, 0].numpy())), int(self.y[index])
+
+
+class Peer:
+    """Runs of one seed in training: one, unless the style takes several together."""
+
+    def __init__(self, style: Style, recipe: Recipe, runs: list[Run], data: Resident) -> None:
+        self.style, self.recipe, self.runs, self.data = style, recipe, runs, data
+        self.device, self.number, self.taken = data.train_x.device, 0, 0
+        torch.manual_seed(runs[0].seed)
+        self.net = module(recipe.model).to(self.device)
+        if not style.loader and style.together == 1:
+            self.net.to(memory_format=torch.channels_last)
+        weights = [p.detach() for p in self.net.parameters()]
+        if style.together > 1:
+            weights = [torch.stack([w] * len(runs)) for w in weights]
+        self.names = [name for name, _ in self.net.named_parameters()]
+        self.updates = Updates(recipe.rule, weights, runs[0].lr)
+        self.optimizer = None if style.compile else self._optimizer()
+        self.noise = torch.tensor([run.noise for run in runs], device=self.device)
+        self.step, self.outer, self.predict = self._plain_step, self.updates.outer, self._predict
+        if style.compile:
+            mode = "reduce-overhead" if self.device.type == "cuda" else None
+            for tensor in (*weights, *self.updates.v, *self.updates.s, *self.updates.x, *self.updates.mu):
+                torch._dynamo.mark_static_address(tensor, guard=False)
+            torch._dynamo.mark_static_address(self.updates.t, guard=False)
+            self.step = torch.compile(self._whole_step, mode=mode, dynamic=False, fullgraph=True)
+            self.outer = torch.compile(self.outer, dynamic=False)
+
+    def advance(self) -> dict[str, list[float]]:
+        """Train one epoch, then evaluate."""
+        theta = progress(self.number, self.recipe.epochs)
+        lr = self.runs[0].lr * SCHEDULES[self.runs[0].lr_schedule](theta)
+        self.updates.lr.fill_(lr)
+        for group in self.optimizer.param_groups if self.optimizer else ():
+            group["lr"] = lr
+        window = trim_window(self.runs[0].trim * theta, BATCH).float().to(self.device)
+        total = torch.zeros(len(self.runs), device=self.device)
+        for x, y in self._batches(self.data.train_x, self.data.train_y, training=True):
+            noised = torch.rand(BATCH, device=self.device) < self.noise[:, None]
+            total += self.step(x, torch.where(noised, torch.randint_like(y, 10), y), window)
+            self.taken += 1
+            if self.recipe.rule == "entropy-sgd" and self.taken % 5 == 0:
+                self.outer()
+        self.number += 1
+        logits = torch.cat([self.predict(x) for x, _ in self._batches(self.data.held_x, self.data.held_y)], 1)
+        labels = self.data.held_y.expand(len(self.runs), -1)
+        return {
+            "train_loss": (total / (len(self.data.train_y) // BATCH)).tolist(),
+            "test_loss": cross_entropy(logits.mT, labels, reduction="none").mean(1).tolist(),
+            "test_accuracy": (logits.argmax(2) == labels).float().mean(1).tolist(),
+        }
+
+    def _batches(self, x: Tensor, y: Tensor, training: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
+        size = BATCH if training or self.recipe.model == "lenet" else 1000
+        if self.style.loader:
+            loader = DataLoader(Images(x, y), size, shuffle=training, drop_last=training)
+            return ((images.to(self.device), labels.to(self.device)) for images, labels in loader)
+        if not training:
+            return zip(x.split(size), y.split(size), strict=True)
+        order = torch.randperm(len(y), device=self.device)[: len(y) // size * size].view(-1, size)
+        return ((x.index_select(0, index), y[index]) for index in order)
+
+    def _optimizer(self) -> torch.optim.Optimizer | None:
+        tuned, parameters = not self.style.loader or None, self.net.parameters()
+        if self.recipe.rule == "sgd":
+            return torch.optim.SGD(parameters, momentum=0.9, fused=tuned)
+        if self.recipe.rule == "adam":
+            return torch.optim.Adam(parameters, fused=tuned)
+        return (
+            torch.optim.RMSprop(parameters, alpha=0.95, foreach=tuned)
+            if self.recipe.rule == "rmsprop"
+            else None
+        )
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.style.bfloat16)
+
+    def _logits(self, weights: list[Tensor], x: Tensor) -> Tensor:
+        with self._autocast():
+            return functional_call(self.net, dict(zip(self.names, weights, strict=True)), x).float()
+
+    def _plain_step(self, x: Tensor, labels: Tensor, window: Tensor) -> Tensor:
+        with self._autocast():
+            logits = self.net(x).float()
+        loss = _trimmed(logits, labels[0], window)
+        self.net.zero_grad()
+        loss.backward()
+        if self.optimizer:
+            self.optimizer.step()
+        else:
+            self.updates.step([p.grad for p in self.net.parameters()])
+        return loss.detach()
+
+    def _whole_step(self, x: Tensor, labels: Tensor, window: Tensor) -> Tensor:
+        both = grad_and_value(lambda weights, y: _trimmed(self._logits(weights, x), y, window))
+        together = self.style.together > 1
+        gradients, loss = vmap(both)(self.updates.w, labels) if together else both(self.updates.w, labels[0])
+        self.updates.step(gradients)
+        return loss
+
+    def _predict(self, x: Tensor) -> Tensor:
+        weights = self.updates.x if self.recipe.rule == "entropy-sgd" else self.updates.w
+        if self.style.together > 1:
+            return vmap(self._logits, (0, None))(weights, x)
+        return self._logits(weights, x)[None]
+
+
+def prepared(data: Resident, style: Style) -> Resident:
+    """The data as that style keeps it: bytes behind a loader, else scaled and in the products' precision."""
+    if style.loader:
+        return data
+    dtype = torch.bfloat16 if style.bfloat16 else torch.float32
+    train_x, held_x = ((x / 255).to(dtype) for x in (data.train_x, data.held_x))
+    return Resident(train_x, data.train_y, held_x, data.held_y, data.classes)
+
+
+def _trimmed(logits: Tensor, labels: Tensor, window: Tensor) -> Tensor:
+    return (cross_entropy(logits, labels, reduction="none").sort().values * window).sum()

@@ -1,0 +1,103 @@
+"""The peers as whole programs: Optuna over a space's grid, with MLflow logging each epoch.
+
+python -m benchmarks.script {A,B,C} SPACE ROOT DATA_DIR
+"""
+
+import math
+import multiprocessing
+import os
+import sys
+from itertools import product
+from pathlib import Path
+from statistics import fmean
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
+import mlflow
+import optuna
+import torch
+
+from benchmarks.peers import TUNED, USUAL, Peer, Style, prepared
+from study.search.runs import description
+from study.space import load_space
+from trimsgd import data, devices
+from trimsgd.feed import Resident
+from trimsgd.settings import Recipe
+
+_COMPILE_FROM = 100_000  # steps in all; below that, peer C ends sooner without compiling
+_TOGETHER = 6
+
+
+class Trainer:
+    """Trains a few trials with one seed, and logs their runs."""
+
+    def __init__(self, style: Style, recipe: Recipe, dataset: str, root: Path, data_dir: Path) -> None:
+        device = devices.resolve(None)[0]
+        if style != USUAL:
+            devices.prepare(device)
+        self.style, self.recipe = style, recipe
+        self.data = prepared(Resident.of(data.load(dataset, data_dir).split("test"), device), style)
+        self.client = mlflow.MlflowClient(f"sqlite:///{root}/mlflow.db")
+
+    def __call__(self, points: list[dict], seed: int) -> list[float]:
+        peer = Peer(self.style, self.recipe, [description(point, seed) for point in points], self.data)
+        ids = [self.client.create_run("0").info.run_id for _ in points]
+        for run_id, point in zip(ids, points, strict=True):
+            self.client.log_batch(run_id, params=[mlflow.entities.Param(k, str(v)) for k, v in point.items()])
+        losses = []
+        for epoch in range(self.recipe.epochs):
+            curves = peer.advance()
+            losses.append(curves["test_loss"])
+            for index, run_id in enumerate(ids):
+                metrics = [mlflow.entities.Metric(k, v[index], 0, epoch) for k, v in curves.items()]
+                self.client.log_batch(run_id, metrics)
+        for run_id in ids:
+            self.client.set_terminated(run_id)
+        return torch.tensor(losses[-math.ceil(len(losses) / 10) :]).mean(0).nan_to_num(math.inf).tolist()
+
+
+_trainer: Trainer
+
+
+def _start(*arguments: object) -> None:
+    global _trainer
+    _trainer = Trainer(*arguments)
+
+
+def _train(points: list[dict], seed: int) -> list[float]:
+    return _trainer(points, seed)
+
+
+def main(peer: str, path: str, root: Path, data_dir: Path) -> None:
+    space = load_space(path)
+    (dataset,), (model,), (optimizer,) = space.datasets, space.models, space.optimizers.values()
+    points = [
+        dict(zip(optimizer.settings, point, strict=True)) for point in product(*optimizer.settings.values())
+    ]
+    runs, gpu = len(points) * space.seeds, torch.cuda.device_count() > 0
+    compile = runs * space.epochs * (data.train_size(dataset, "test") // 128) >= _COMPILE_FROM
+    together = math.gcd(_TOGETHER, len(points) // len(optimizer.settings["lr"])) if compile else 1
+    fast = Style(bfloat16=True, compile=compile, together=1 if model == "lenet" and not gpu else together)
+    style = {"A": USUAL, "B": TUNED, "C": fast}[peer]
+
+    root.mkdir(parents=True)
+    mlflow.MlflowClient(f"sqlite:///{root}/mlflow.db").search_experiments()  # creates the store
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    study = optuna.create_study(storage=f"sqlite:///{root}/optuna.db")
+    choices = {
+        name: optuna.distributions.CategoricalDistribution(v) for name, v in optimizer.settings.items()
+    }
+    processes = 1 if peer == "A" else min(runs, len(os.sched_getaffinity(0)))
+    arguments = (style, Recipe(model, optimizer.rule, space.epochs), dataset, root, data_dir)
+    with multiprocessing.get_context("fork").Pool(processes, _start, arguments) as pool:
+        groups = [points[start : start + style.together] for start in range(0, len(points), style.together)]
+        jobs = [[pool.apply_async(_train, (group, seed)) for seed in range(space.seeds)] for group in groups]
+        for group, by_seed in zip(groups, jobs, strict=True):
+            for point, values in zip(group, zip(*(job.get() for job in by_seed), strict=True), strict=True):
+                study.enqueue_trial(point)
+                study.tell(study.ask(choices), fmean(values))
+    print(f"best: {study.best_value:.4f} at {study.best_params}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], Path(sys.argv[3]), Path(sys.argv[4]))

@@ -1,0 +1,133 @@
+"""Steady-state training, ours beside the peers'. Needs only torch, torchvision and NumPy.
+
+PYTHONPATH=src python -m benchmarks.trainer [--short] [--device D] [--models ...] [--rules ...]
+"""
+
+import argparse
+import multiprocessing
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from statistics import median
+
+import torch
+
+from benchmarks.peers import BATCH, TUNED, USUAL, Peer, Style, prepared
+from trimsgd import devices
+from trimsgd.feed import Resident
+from trimsgd.hardware import Hardware
+from trimsgd.models import Network
+from trimsgd.products import product
+from trimsgd.settings import MODELS, RULES, Pack, Recipe, Run
+from trimsgd.training import Training
+
+ROUNDS = 5
+RUNS = (1, 24, 240)
+SHORT = [("lenet", "sgd"), ("nn2", "sgd"), ("nn3", "adam")]
+Contender = tuple[Callable[[], object], int]  # an epoch, and how many runs it advances
+
+
+def pack_size(model: str, runs: int, hardware: Hardware) -> int:
+    """What a launch with that many runs takes, on a card with room for them."""
+    return runs if hardware.gpu else 4 if runs > 1 and model != "lenet" else 1
+
+
+def fast_styles(model: str, runs: int, hardware: Hardware) -> list[Style]:
+    """Peer C is the best of these. On a CPU, `vmap` over convolutions loses by far."""
+    eager = Style(bfloat16=hardware.fast_bfloat16)
+    together = runs if hardware.gpu else pack_size(model, runs, hardware)
+    return [eager, replace(eager, compile=True), replace(eager, compile=True, together=together)]
+
+
+def measure(hardware: Hardware, case: tuple[str, str]) -> list[str]:
+    """The table's rows for one model and rule. The contenders take turns, so that noise hits them alike."""
+    (model, rule), device = case, hardware.devices[0]
+    devices.prepare(device)  # the peers get the same allocator and flushed denormals
+    torch._dynamo.reset()
+    steps = 468 if hardware.gpu else 10 if model == "lenet" else 120
+    x, y = (
+        torch.randint(256, (steps * BATCH, 1, 28, 28), dtype=torch.uint8),
+        torch.randint(10, (steps * BATCH,)),
+    )
+    x, y = x.to(device), y.to(device)
+    data = Resident(x, y, x[: len(y) // 6], y[: len(y) // 6], 10)
+    recipe = Recipe(model, rule, precision="bfloat16" if hardware.fast_bfloat16 else "float32")
+    run = Run(0, 1e-4, noise=0.1, trim=0.2, lr_schedule=RULES[rule].lr_schedule)
+
+    def ours(size: int, precision: str) -> Contender:
+        runs = tuple(replace(run, seed=index // 24) for index in range(size))
+        return Training(Pack(replace(recipe, precision=precision), runs, compile=True), data).advance, size
+
+    def peer(style: Style) -> Contender:
+        return Peer(style, recipe, [run] * style.together, prepared(data, style)).advance, style.together
+
+    sizes = {runs: pack_size(model, runs, hardware) for runs in RUNS}
+    styles = {runs: fast_styles(model, runs, hardware) for runs in RUNS}
+    contenders: dict[object, Contender] = {size: ours(size, recipe.precision) for size in set(sizes.values())}
+    contenders["float32"] = ours(sizes[RUNS[-1]], "float32")
+    contenders |= {style: peer(style) for style in {USUAL, TUNED}.union(*styles.values())}
+    contenders["peak"] = peak_product(device, getattr(torch, recipe.precision), model, steps)
+    seconds = take_turns(contenders, device)
+
+    rows = {}
+    for runs in RUNS:
+        mine, best = seconds[sizes[runs]], min(styles[runs], key=seconds.__getitem__)
+        ratios = [f"{seconds[style] / mine:.2f}×" for style in (USUAL, TUNED, best)]
+        way = "vmap" if best.together > 1 else "compiled" if best.compile else "eager"
+        exact = f"{seconds[TUNED] / seconds['float32']:.2f}×" if sizes[runs] == sizes[RUNS[-1]] else ""
+        cells = (f"{mine / steps * 1e3:.3f}", *ratios, way, exact, f"{seconds['peak'] / mine:.0%}")
+        rows.setdefault(cells, []).append(str(runs))
+    return ["| " + " | ".join((model, rule, ", ".join(runs), *cells)) + " |" for cells, runs in rows.items()]
+
+
+def peak_product(
+    device: str, dtype: torch.dtype, model: str, steps: int
+) -> tuple[Callable[[], object], float]:
+    """A large matrix product, and how many runs' epochs its multiply-adds would make up."""
+    network = Network.named(model, (1, 28, 28), 10)
+    positions = (24 * 24, 8 * 8)[: network.convolutions] + (1,) * 4
+    layers = [out * fan_in * count for (out, fan_in), count in zip(network.sizes, positions, strict=False)]
+    per_example = 3 * sum(layers) - layers[0] + sum(layers) / 6  # forward, two gradients, evaluation
+    side = 2048 if device == "cpu" else 8192
+    matrix = torch.randn(1, side, side, dtype=dtype, device=device)
+    return partial(product, matrix, matrix), side**3 / (per_example * BATCH * steps)
+
+
+def take_turns(contenders: dict[object, Contender], device: str) -> dict[object, float]:
+    """Each one's median seconds per epoch and run, after a round to warm up."""
+    times: dict[object, list[float]] = {name: [] for name in contenders}
+    for _ in range(1 + ROUNDS):
+        for name, (epoch, runs) in contenders.items():
+            began = time.perf_counter()
+            epoch()
+            if device != "cpu":
+                torch.cuda.synchronize()
+            times[name].append((time.perf_counter() - began) / runs)
+    return {name: median(values[1:]) for name, values in times.items()}
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--short", action="store_true", help="three cases, for a slot of eight minutes")
+    parser.add_argument("--device")
+    parser.add_argument("--models", nargs="+", default=MODELS, choices=MODELS)
+    parser.add_argument("--rules", nargs="+", default=list(RULES), choices=list(RULES))
+    given = parser.parse_args(arguments)
+    cases = SHORT if given.short else [(model, rule) for model in given.models for rule in given.rules]
+    hardware = devices.describe(given.device, len(os.sched_getaffinity(0)))
+    processes = 1 if hardware.gpu else hardware.count
+    print(f"{hardware.name}, {processes} at a time; torch {torch.__version__}; medians of {ROUNDS} epochs\n")
+    print(
+        "| Model | Rule | Runs | Our step, ms | Against A | B | C | C's way | Float32 against B | Of peak |"
+    )
+    print("|---" * 10 + "|", flush=True)
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
+        for rows in pool.map(partial(measure, hardware), cases):
+            print(*rows, sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
