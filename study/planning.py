@@ -78,7 +78,8 @@ def held_outs(space: Space) -> list[data.HeldOut]:
 
 def settle(plan: Plan, hardware: Hardware, first_launch: bool, pack_size: int | None) -> None:
     """Fit the plan to the device. A study keeps its precision, and on a like device its packs."""
-    if first_launch and plan.space.precision == "auto" and hardware.fast_bfloat16:
+    built_in = not plan.sources and set(plan.space.datasets) <= set(data.NAMES)  # where bfloat16 was tried
+    if first_launch and plan.space.precision == "auto" and hardware.fast_bfloat16 and built_in:
         plan.precision = "bfloat16"
     if pack_size:
         plan.pack_sizes = dict.fromkeys(plan.space.models, pack_size)

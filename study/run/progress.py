@@ -110,7 +110,7 @@ class Progress:
             return "No run was trained."
         busy = min(self._busy / self._available, 1)
         took = duration(self._looked - self._began)
-        return f"Trained {self.runs:,} runs in {took}; workers were busy {busy:.1%} of that time."
+        return f"Trained {self.runs:,} run{'s' * (self.runs > 1)} in {took}; workers were busy {busy:.1%} of that time."
 
     def _cost(self, cell: Cell) -> float:
         return work(self._plan, cell.dataset, cell.model)

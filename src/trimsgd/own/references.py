@@ -14,6 +14,8 @@ from types import ModuleType
 
 from trimsgd.errors import InputError
 
+_imported: dict[str, str] = {}  # by package, the hash of its source when this process imported it
+
 
 def is_reference(name: str) -> bool:
     """Whether `name` stands for a class rather than a built-in rule or model."""
@@ -41,11 +43,12 @@ def source_hash(reference: str) -> str:
 @functools.cache
 def load(reference: str, expected: str | None, *bases: type) -> type:
     """The subclass of one of `bases` that `reference` names, if its source still has the `expected` hash."""
-    if expected not in (None, source_hash(reference)):
+    source = source_hash(reference)
+    if expected not in (None, source):
         raise InputError(f"{reference} differs from the code that this launch began with. Launch again.")
     place, _, attribute = reference.rpartition(":")
     with blaming(f"Importing {place}"):
-        module = _import(place)
+        module = _import(place, source.partition("@")[2])
     found = getattr(module, attribute, None)
     if not (isinstance(found, type) and issubclass(found, bases)) or found in bases:
         kinds = " or ".join(base.__name__ for base in bases)
@@ -97,20 +100,16 @@ def _files(place: str) -> list[Path]:
     return [Path(spec.origin)] if spec.has_location and spec.origin else []
 
 
-def _import(place: str) -> ModuleType:
-    # A cluster's worker outlives a launch, and may hold the modules as they were before an edit.
-    stale = (
-        set() if place.startswith("torch.") and not place.endswith(".py") else set(map(str, _files(place)))
-    )
-    for name, held in list(sys.modules.items()):
-        if (
-            isinstance(held, ModuleType)
-            and vars(held).get("__file__") in stale
-            and not name.startswith("trimsgd")
-        ):
-            del sys.modules[name]
+def _import(place: str, source: str) -> ModuleType:
+    """A cluster's worker outlives a launch, so it may hold modules as they were before an edit."""
     if not place.endswith(".py"):
+        if _imported.setdefault(place.partition(".")[0], source) != source:
+            raise InputError(f"{place} has changed since this worker imported it. Restart the workers.")
         return importlib.import_module(place)
+    stale = set(map(str, _files(place)))
+    for name, held in list(sys.modules.items()):
+        if isinstance(held, ModuleType) and vars(held).get("__file__") in stale:
+            del sys.modules[name]
     sys.dont_write_bytecode = True  # cached bytecode goes by size and second, and can miss a quick edit
     if (folder := str(Path(place).parent)) not in sys.path:
         sys.path.append(folder)
