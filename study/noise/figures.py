@@ -168,7 +168,7 @@ def fashion_sections(results: pd.DataFrame, spectrum: pd.DataFrame, branch: int)
     }
     accuracy = axis("test accuracy", tickformat=".0%")
     later = results.test_accuracy[results.step >= branch]
-    if later.min() > 0.5:  # leave out the first climb, which would flatten the differences
+    if later.notna().any():  # leave out the first climb, which would flatten the differences
         accuracy["range"] = [later.min() - 0.02, results.test_accuracy.max() + 0.01]
     outcomes = {
         "Test accuracy": compared("test_accuracy", accuracy),
