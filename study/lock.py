@@ -1,6 +1,5 @@
 """One writer at a time in a results folder."""
 
-import getpass
 import os
 import socket
 import time
@@ -28,7 +27,7 @@ def writing(root: Path, purpose: str) -> Iterator[None]:
         holder = note.read_text(encoding="utf-8") if note.exists() else "another process"
         raise Failure(f"{root} is in use by {holder}. Wait for it to end, or give another --root.") from None
     try:
-        who = f"process {os.getpid()} of {getpass.getuser()} on {socket.gethostname()}"
+        who = f"process {os.getpid()} of user {os.environ.get('USER', os.getuid())} on {socket.gethostname()}"
         note.write_text(f"{purpose}, {who}, since {time.strftime('%Y-%m-%d %H:%M')}", encoding="utf-8")
         for folder in ("ledger", "checkpoints"):
             for leftover in (root / folder).rglob(f"*{PARTIAL}"):

@@ -1,5 +1,6 @@
 """Which code made a result."""
 
+import functools
 import hashlib
 import json
 import platform
@@ -18,8 +19,9 @@ def provenance() -> dict[str, str]:
     return versions | {"git_commit": _commit()}
 
 
+@functools.cache
 def code_fingerprint() -> str:
-    """A hash of the code that a worker runs."""
+    """A hash of the code that a worker runs. Like the code, it is read once in a process."""
     digest = hashlib.sha256()
     for folder in (Path(trimsgd.__file__).parent, Path(__file__).parent / "run"):
         for path in sorted(folder.rglob("*.py")):

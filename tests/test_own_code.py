@@ -12,7 +12,7 @@ from study.space import load_space, to_yaml
 from test_training import assert_close, few_digits, trained, vectors
 from trimsgd.errors import InputError
 from trimsgd.own.probe import probe
-from trimsgd.own.references import source_hash
+from trimsgd.own.references import load, source_hash
 from trimsgd.settings import Pack, Recipe, Run, Traits
 from trimsgd.training import Training
 
@@ -42,8 +42,18 @@ class Forgetful(torch.optim.SGD):
         for _ in self.past:
             super().step()
 
+class Lookahead(torch.optim.SGD):
+    def __init__(self, params, lr):
+        super().__init__(params, lr)
+        self.slow = [p.detach().clone() for p in self.param_groups[0]["params"]]
+
+class Rebinding(torch.optim.SGD):
+    def step(self):
+        for p in self.param_groups[0]["params"]:
+            p.data = p.data.add(p.grad, alpha=-self.param_groups[0]["lr"])
+
 class ByClosure(torch.optim.SGD):
-    def step(self, closure):
+    def step(self, closure=None):
         self.zero_grad()
         assert closure() > 0
         super().step()
@@ -108,9 +118,10 @@ def test_a_module_gets_its_diagnostics():
     assert outcome.scores["trace_h_sigma"] > outcome.scores["trace_h_sigma_isotropic"] > 0
 
 
-def test_an_optimizer_that_demands_a_closure_gets_one(code):
+@pytest.mark.parametrize("name", ["ByClosure", "Rebinding"])
+def test_other_ways_to_write_sgd_train_alike(code, name):
     packs, resident = (
-        [pack_of("nn2", rule) for rule in (f"{code}:ByClosure", "torch.optim:SGD")],
+        [pack_of("nn2", rule) for rule in (f"{code}:{name}", "torch.optim:SGD")],
         few_digits(),
     )
     assert torch.equal(*(vectors(trained(pack, resident)) for pack in packs))
@@ -145,6 +156,7 @@ def test_the_probe_finds_what_packs_and_what_resumes(code):
     expected = {
         f"{EXAMPLE}/my_code.py:PackedSignum": Traits(packable=True, resumable=True),
         f"{EXAMPLE}/my_code.py:Signum": Traits(packable=False, resumable=True),
+        f"{code}:Lookahead": Traits(packable=False, resumable=False),
         f"{code}:Forgetful": Traits(packable=False, resumable=False),
     }
     packs = {rule: pack_of("nn2", rule) for rule in expected}
@@ -162,6 +174,25 @@ def test_the_hash_covers_imported_neighbours_and_a_worker_refuses_other_code(tmp
     assert source_hash(reference) != before
     with pytest.raises(InputError, match="differs from the code"):
         Training(Pack(Recipe(reference, "sgd", model_source=before), (Run(0, 0.1),)), few_digits())
+
+
+def test_each_file_imports_its_own_neighbours_not_the_working_directorys(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    source = "import torch\nfrom blocks.size import WIDTH\nclass Net(torch.nn.Module):\n    width = WIDTH\n"
+    for width, folder in enumerate((tmp_path, tmp_path / "a", tmp_path / "b")):
+        (folder / "blocks").mkdir(parents=True)
+        (folder / "blocks/size.py").write_text(f"WIDTH = {width}\n")
+        (folder / "net.py").write_text(source)
+    references = [f"{tmp_path / name}/net.py:Net" for name in "ab"]
+    assert [load(reference, None, torch.nn.Module).width for reference in references] == [1, 2]
+    assert len(set(map(source_hash, references))) == 2
+
+
+def test_a_rule_sees_a_modules_weights_as_matrices():
+    shapes = [weight.shape for weight in Training(pack_of(CONV_NET, "sgd"), few_digits()).state.weights]
+    assert shapes[0] == (1, 8, 9)
+    assert shapes[-2:] == [(1, 10, 8 * 28 * 28), (1, 10, 1)]
 
 
 def test_keywords_take_their_type_from_how_they_are_written(tmp_path):

@@ -31,6 +31,7 @@ def prepare(device: str) -> None:
     torch.set_flush_denormal(True)  # decaying momenta turn denormal, which slows some processors manyfold
     if device != "cpu":
         torch.cuda.set_device(device)
+        torch.backends.cudnn.deterministic, torch.backends.cudnn.allow_tf32 = True, False  # for users' models
     if platform.libc_ver()[0] == "glibc":
         # Keep freed blocks. Otherwise each step's large buffers are mapped and faulted in anew.
         trim_threshold, mmap_threshold = -1, -3
@@ -42,9 +43,13 @@ def describe(device: str | None, cores: int) -> Hardware:
     """Look at the devices that `device` stands for, on a machine with that many cores."""
     names = tuple(resolve(device))
     if names != ("cpu",):
+        free = {name: torch.cuda.mem_get_info(name)[0] for name in names}
+        if device is None:  # leave out those that another job has filled
+            names = tuple(name for name in names if free[name] >= max(free.values()) / 4)
         fast = all(torch.cuda.get_device_capability(name) >= (8, 0) for name in names)
-        free = torch.cuda.mem_get_info(names[0])[0]
-        return Hardware(torch.cuda.get_device_name(names[0]), names, len(names), fast, free)
+        return Hardware(
+            torch.cuda.get_device_name(names[0]), names, len(names), fast, min(map(free.__getitem__, names))
+        )
     features = torch.cpu.get_capabilities()
     fast = bool(features.get("avx512_bf16")) and torch.backends.mkldnn.is_available()
     return Hardware(f"CPU, {features.get('cpu_name') or platform.machine()}", names, cores, fast)

@@ -52,8 +52,7 @@ def _compile(function: Callable[..., object], tensors: list[Any]) -> Callable[..
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # no C++ compiler, say, or a user's rule that branches on its values
-        reason = str(error).strip().partition("\n")[0]
-        warnings.warn(f"Training without compiling, which is slower: {reason}", stacklevel=1)
+        _warn("compiling", error)
         return None
 
 
@@ -63,8 +62,14 @@ def _capture(call: Call, state: State) -> Call:
     with torch.cuda.stream(side):
         _try_out(call, state)  # libraries set themselves up at their first call, which capture does not allow
     torch.cuda.current_stream().wait_stream(side)
-    with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
-        call()
+    try:
+        with torch.cuda.stream(side), torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+            call()
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        _warn("CUDA graphs", error)
+        return call
     return checked(graph.replay, call, state)
 
 
@@ -73,7 +78,7 @@ def checked(replay: Call, plain: Call, state: State) -> Call:
     pairs = zip(_try_out(replay, state), _try_out(plain, state), strict=True)
     if all(torch.allclose(got, wanted, rtol=1e-5, atol=1e-8, equal_nan=True) for got, wanted in pairs):
         return replay
-    warnings.warn("A replayed step differs from a plain one; training without CUDA graphs.", stacklevel=1)
+    _warn("CUDA graphs", "a replayed step differs from a plain one")
     return plain
 
 
@@ -86,3 +91,8 @@ def _try_out(call: Call, state: State) -> list[torch.Tensor]:
     for tensor, old in zip(tensors, before, strict=True):
         tensor.copy_(old)
     return after
+
+
+def _warn(without: str, reason: object) -> None:
+    first_line = str(reason).strip().partition("\n")[0]
+    warnings.warn(f"Training without {without}, which is slower: {first_line}", stacklevel=2)

@@ -83,7 +83,7 @@ class Feed:
         order, uniforms, substitutes, starts, signs = (
             self._tensor(part, axis=1) for part in zip(*(drawn[seed] for seed in self.seeds), strict=True)
         )
-        noise = torch.tensor([run.noise for run in self.pack.runs], device=self.device).view(
+        noise = torch.tensor([float(run.noise) for run in self.pack.runs], device=self.device).view(
             -1, self.sharing, 1
         )
         true = self.data.train_y[order][:, :, None]

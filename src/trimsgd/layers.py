@@ -68,8 +68,8 @@ def conv_pool(weight: Tensor, bias: Tensor, x: Tensor, product: Product) -> tupl
             height = x.shape[2]
             padded = pad(by_row.unflatten(0, (groups, rows)), (0, 0, 0, 0, KERNEL - 1, height - rows))
             flipped = kernels.flip(3).permute(0, 2, 4, 3, 1).flatten(3).flatten(1, 2)
-            parts = product(_for_each(flipped, height), _bands(padded, height))
-            parts = parts.view(groups, height, channels, KERNEL, columns, batch).transpose(1, 2).unbind(3)
+            shifts = product(_for_each(flipped, height), _bands(padded, height))
+            parts = shifts.view(groups, height, channels, KERNEL, columns, batch).transpose(1, 2).unbind(3)
             first, *others = (pad(part, (0, 0, at, width - columns - at)) for at, part in enumerate(parts))
             return sum(others, first)
 

@@ -151,11 +151,13 @@ class Training:
         name = self.program.rule.evaluate_at
         return [own[name] for own in self.state.rule] if name else self.state.weights
 
-    def checkpoint(self) -> bytes:
-        """The state between two epochs, as a NumPy archive."""
-        archive = io.BytesIO()
+    def checkpoint(self) -> bytes | None:
+        """The state between two epochs, as a NumPy archive; None if the user's code holds more than fits."""
+        own = own_state.dump(self._owners)
+        if own is None:
+            return None
         arrays = (tensor.cpu().numpy() for tensor in self._saved())
-        np.savez(archive, *arrays, history=self.history, own=own_state.dump(self._owners))
+        np.savez(archive := io.BytesIO(), *arrays, history=self.history, own=own)
         return archive.getvalue()
 
     def _bind(self, method: Callable[[Program, State, Epoch], None]) -> engine.Call:

@@ -35,6 +35,7 @@ class LocalExecutor:
         if self._hardware is None:
             self._start_server()
             self._hardware = self._call(0, "hardware", self._device)
+            self._pipes.pop(0).close()  # looking at the GPUs has taken memory on each of them
         return self._hardware
 
     def size(self) -> int:

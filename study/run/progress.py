@@ -78,8 +78,9 @@ class Progress:
             so_far = self._cost(trial.cell) * epochs / self._plan.space.epochs
             gained += so_far - self._partly.get(run.key, 0)
             self._partly[run.key] = so_far
-        self._recent.append((busy, gained))
-        self._pace = median(seconds / done for seconds, done in self._recent)  # unmoved by a wait to compile
+        if gained > 0:  # the halves of a pack that was too large start over
+            self._recent.append((busy, gained))
+            self._pace = median(seconds / done for seconds, done in self._recent)  # unmoved by compiling
 
     def finished(self, cell: Cell, key: str) -> None:
         """One of a cell's runs is in the ledger."""
@@ -109,8 +110,8 @@ class Progress:
         if not self.runs:
             return "No run was trained."
         busy = min(self._busy / self._available, 1)
-        took = duration(self._looked - self._began)
-        return f"Trained {self.runs:,} run{'s' * (self.runs > 1)} in {took}; workers were busy {busy:.1%} of that time."
+        runs, took = f"{self.runs:,} run{'s' * (self.runs > 1)}", duration(self._looked - self._began)
+        return f"Trained {runs} in {took}; workers were busy {busy:.1%} of that time."
 
     def _cost(self, cell: Cell) -> float:
         return work(self._plan, cell.dataset, cell.model)

@@ -45,8 +45,7 @@ def work(task: Task | Probe, device: str | None) -> Paused | Ended | Traits:
             training.advance()
             if training.done:
                 return Ended(training.outcomes(), _provenance(name), time.monotonic() - began)
-            if 2 * time.monotonic() - before - began > task.seconds:
-                checkpoint = training.checkpoint()
+            if 2 * time.monotonic() - before - began > task.seconds and (checkpoint := training.checkpoint()):
                 return Paused(training.curves(), checkpoint, len(training.history), time.monotonic() - began)
     except torch.OutOfMemoryError as error:
         raise OutOfMemory(str(error)) from None

@@ -32,8 +32,8 @@ class ModuleNetwork:
         self.shapes = tuple(tuple(parameter.shape) for parameter in self._parameters.values())
 
     def initial(self, seed: int) -> list[Tensor]:
-        """The parameters as the module made them, each as a column."""
-        return [parameter.detach().reshape(-1, 1) for parameter in self._parameters.values()]
+        """The parameters as the module made them, each as a matrix with its first axis for rows."""
+        return [p.detach().reshape(len(p) if p.ndim else 1, -1) for p in self._parameters.values()]
 
     def rounded(self, weights: Sequence[Tensor], precision: torch.dtype) -> dict[int, Tensor]:
         """None: autocast rounds what it sees fit."""

@@ -20,7 +20,8 @@ class TorchUpdate:
     def __init__(
         self, kind: type, weights: Sequence[Tensor], shapes: Sequence[tuple[int, ...]], run: Run
     ) -> None:
-        self._parameters = [nn.Parameter(w.view(shape)) for w, shape in zip(weights, shapes, strict=True)]
+        self._views = [weight.view(shape) for weight, shape in zip(weights, shapes, strict=True)]
+        self._parameters = [nn.Parameter(view) for view in self._views]
         accepted = _keywords(kind)
         keywords = {name: _literal(value) for name, value in run.options.items()}
         for name in keywords.keys() - accepted:
@@ -30,8 +31,9 @@ class TorchUpdate:
             keywords["weight_decay"] = run.weight_decay
         self.optimizer = kind(self._parameters, lr=run.lr, **keywords)
         self._rates = [group["lr"] / run.lr for group in self.optimizer.param_groups]
-        closure = inspect.signature(self.optimizer.step).parameters.get("closure")
-        self._needs_closure = closure is not None and closure.default is inspect.Parameter.empty
+        self._tie()
+        takes_closure = "closure" in inspect.signature(self.optimizer.step).parameters
+        self._needs_closure = None if takes_closure else False  # the first step settles it
 
     def set_rate(self, lr: float) -> None:
         """Follow the schedule, keeping any ratio that the optimizer has put between its groups."""
@@ -42,12 +44,28 @@ class TorchUpdate:
         """Update on `gradients`. An optimizer that demands a closure gets one over the same batch."""
 
         def closure() -> Tensor:
+            self._tie()
             fresh, loss = again()
             self._set(fresh)
             return loss
 
         self._set(gradients)
-        self.optimizer.step(*[closure] * self._needs_closure)
+        if self._needs_closure is None:
+            try:
+                self.optimizer.step()
+                self._needs_closure = False
+            except Exception:  # each optimizer asks for its closure in its own way
+                self._needs_closure = True
+                self.optimizer.step(closure)
+        else:
+            self.optimizer.step(*[closure] * self._needs_closure)
+        self._tie()
+
+    def _tie(self) -> None:
+        """An optimizer that assigns to `p.data` gives the parameter new memory, apart from the weights."""
+        for parameter, view in zip(self._parameters, self._views, strict=True):
+            if parameter.data_ptr() != view.data_ptr():
+                parameter.data = view.copy_(parameter.detach())
 
     def _set(self, gradients: list[Tensor]) -> None:
         for parameter, gradient in zip(self._parameters, gradients, strict=True):

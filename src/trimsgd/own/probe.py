@@ -41,7 +41,9 @@ def probe(recipe: Recipe, runs: Sequence[Run], data: Resident) -> Traits:
 def _resumed(training: Training) -> Training | None:
     """A twin that has gone on from a checkpoint for an epoch, unless the state cannot be stored."""
     try:
-        twin = Training(training.pack, training.data, training.checkpoint())
+        if not (checkpoint := training.checkpoint()):
+            return None
+        twin = Training(training.pack, training.data, checkpoint)
         twin.advance()
     except Exception:
         return None

@@ -11,9 +11,12 @@ from contextlib import contextmanager
 from modulefinder import ModuleFinder
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from trimsgd.errors import InputError
 
+_PACKAGE = 5  # how `modulefinder` marks a folder
+_folders: set[str] = set()  # those put on `sys.path` so far
 _imported: dict[str, str] = {}  # by package, the hash of its source when this process imported it
 
 
@@ -80,15 +83,37 @@ def blaming(activity: str) -> Iterator[None]:
         raise InputError(f"{activity} failed with {type(error).__name__}: {error}{where}") from None
 
 
+class _Finder(ModuleFinder):
+    """Also enters folders without an `__init__.py`, on which the standard one fails."""
+
+    def find_module(self, name: str, path: str | None, parent: Any = None) -> Any:
+        for folder in (Path(place, name) for place in path or self.path):
+            if folder.is_dir() and not folder.with_suffix(".py").exists():
+                return None, str(folder), ("", "", _PACKAGE)
+        return super().find_module(name, path, parent)
+
+    def load_package(self, fqname: str, pathname: str) -> Any:
+        if Path(pathname, "__init__.py").exists():
+            return super().load_package(fqname, pathname)
+        package: Any = self.add_module(fqname)
+        package.__path__ = [pathname]
+        return package
+
+
+def _local_modules(place: str) -> dict[str, Path]:
+    """The file itself, and the files in and below its folder that it imports, by the modules' names."""
+    if not Path(place).is_file():
+        raise InputError(f"There is no file {place}. Paths are relative to the space file.")
+    finder = _Finder([str(Path(place).parent)])
+    with blaming(f"Reading {place}"):
+        finder.run_script(place)
+    files = {name: getattr(module, "__file__", None) for name, module in finder.modules.items()}
+    return {name: Path(file) for name, file in files.items() if file}
+
+
 def _files(place: str) -> list[Path]:
     if place.endswith(".py"):
-        if not Path(place).is_file():
-            raise InputError(f"There is no file {place}. Paths are relative to the space file.")
-        finder = ModuleFinder([str(Path(place).parent)])
-        with blaming(f"Reading {place}"):
-            finder.run_script(place)
-        files = (getattr(module, "__file__", None) for module in finder.modules.values())
-        return sorted({Path(file) for file in files if file})
+        return sorted(set(_local_modules(place).values()))
     package = place.partition(".")[0]
     spec = importlib.util.find_spec(package)
     if spec is None:
@@ -106,13 +131,14 @@ def _import(place: str, source: str) -> ModuleType:
         if _imported.setdefault(place.partition(".")[0], source) != source:
             raise InputError(f"{place} has changed since this worker imported it. Restart the workers.")
         return importlib.import_module(place)
-    stale = set(map(str, _files(place)))
-    for name, held in list(sys.modules.items()):
-        if isinstance(held, ModuleType) and vars(held).get("__file__") in stale:
-            del sys.modules[name]
+    local = {name.partition(".")[0] for name in _local_modules(place)} - {"__main__"}
+    for name in [name for name in sys.modules if name.partition(".")[0] in local]:
+        del sys.modules[name]
     sys.dont_write_bytecode = True  # cached bytecode goes by size and second, and can miss a quick edit
-    if (folder := str(Path(place).parent)) not in sys.path:
-        sys.path.append(folder)
+    # Imports start at the file's folder, not at the working directory, which no hash covers.
+    folder = str(Path(place).parent)
+    sys.path[:] = [folder, *(entry for entry in sys.path if entry not in {"", str(Path.cwd()), *_folders})]
+    _folders.add(folder)
     module = sys.modules[f"own_{Path(place).stem}"] = ModuleType(f"own_{Path(place).stem}")
     module.__file__ = place
     exec(compile(Path(place).read_bytes(), place, "exec"), vars(module))
