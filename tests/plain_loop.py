@@ -34,7 +34,7 @@ class QuasiHyperbolic(torch.optim.Optimizer):
         beta = (kappa - c * c * xi) / (kappa + c * xi)
         for p in group["params"]:
             g = p.grad + group["weight_decay"] * p.data
-            self.state[p] = beta * (self.state[p] if p in self.state else 0) + (1 - beta) * g
+            self.state[p] = beta * self.state.get(p, 0) + (1 - beta) * g
             p.data -= rate * ((1 - nu) * g + nu * self.state[p])
 
 

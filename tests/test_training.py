@@ -4,10 +4,10 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-import plain_loop
 import pytest
 import torch
 
+import plain_loop
 from trimsgd import data
 from trimsgd.feed import Resident
 from trimsgd.settings import MODELS, RULES, Pack, Recipe, Run
