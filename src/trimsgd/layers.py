@@ -64,13 +64,19 @@ def conv_pool(weight: Tensor, bias: Tensor, x: Tensor, product: Product) -> tupl
         by_row = unpool(dy.view(groups, -1, *dy.shape[2:]).transpose(1, 2)).reshape(y.shape)
 
         def d_input() -> Tensor:
-            """The same kind of convolution: of the padded gradient, with the kernels upside down."""
-            height = x.shape[2]
-            padded = pad(by_row.unflatten(0, (groups, rows)), (0, 0, 0, 0, KERNEL - 1, height - rows))
-            flipped = kernels.flip(3).permute(0, 2, 4, 3, 1).flatten(3).flatten(1, 2)
-            shifts = product(_for_each(flipped, height), _bands(padded, height))
-            parts = shifts.view(groups, height, channels, KERNEL, columns, batch).transpose(1, 2).unbind(3)
-            first, *others = (pad(part, (0, 0, at, width - columns - at)) for at, part in enumerate(parts))
+            """Each input row meets up to five output rows, each through another row of the kernels."""
+            flipped = kernels.flip(3).permute(0, 2, 4, 3, 1).flatten(1, 2)
+            stacked, lines = by_row.unflatten(0, (groups, rows)), []
+            for line in range(rows + KERNEL - 1):
+                top = line - KERNEL + 1
+                start, stop = max(top, 0), min(line + 1, rows)
+                matrix = flipped[:, :, start - top : stop - top].flatten(2).contiguous()
+                lines.append(product(matrix, stacked[:, start:stop].flatten(1, 2)))
+            parts = torch.stack([line.view(groups, channels, KERNEL, columns, batch) for line in lines], 2)
+            below, beside = x.shape[2] - len(lines), width - columns
+            first, *others = (
+                pad(part, (0, 0, at, beside - at, 0, below)) for at, part in enumerate(parts.unbind(3))
+            )
             return sum(others, first)
 
         d_weight = product(by_row, patches.mT).view(groups, rows, -1, KERNEL, channels, KERNEL)
