@@ -69,6 +69,9 @@ def measure(hardware: Hardware, case: tuple[str, str]) -> list[str]:
     contenders: dict[object, Contender] = {size: ours(size, recipe.precision) for size in set(sizes.values())}
     contenders["float32"] = ours(sizes[RUNS[-1]], "float32")
     contenders |= {style: peer(style) for style in {USUAL, TUNED}.union(*styles.values())}
+    if rule == "sgd":
+        own = Pack(Recipe(model, "torch.optim:SGD"), (replace(run, options={"momentum": 0.9}),))
+        contenders["own"] = Training(own, data).advance, 1
     contenders["peak"] = peak_product(device, getattr(torch, recipe.precision), model, steps)
     seconds = take_turns(contenders, device)
 
@@ -80,7 +83,13 @@ def measure(hardware: Hardware, case: tuple[str, str]) -> list[str]:
         exact = f"{seconds[TUNED] / seconds['float32']:.2f}×" if sizes[runs] == sizes[RUNS[-1]] else ""
         cells = (f"{mine / steps * 1e3:.3f}", *ratios, way, exact, f"{seconds['peak'] / mine:.0%}")
         rows.setdefault(cells, []).append(str(runs))
-    return ["| " + " | ".join((model, rule, ", ".join(runs), *cells)) + " |" for cells, runs in rows.items()]
+    table = [(model, rule, ", ".join(runs), *cells) for cells, runs in rows.items()]
+    if own_seconds := seconds.get("own"):
+        against_b = f"{seconds[TUNED] / own_seconds:.2f}×"
+        table.append(
+            (model, "torch.optim:SGD", "any", f"{own_seconds / steps * 1e3:.3f}", *[""] * 4, against_b, "")
+        )
+    return [f"| {' | '.join(row)} |" for row in table]
 
 
 def peak_product(

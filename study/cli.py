@@ -185,5 +185,6 @@ def main() -> None:
     try:
         app(prog_name="python -m study")
     except (InputError, Failure, OSError) as error:
-        _console(stderr=True).print(f"Error: {error}", soft_wrap=True)
+        advice = ". Nothing is lost: mend that, and give the same command again." * isinstance(error, OSError)
+        _console(stderr=True).print(f"Error: {error}{advice}", soft_wrap=True)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -8,7 +8,7 @@ import threading
 import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import import_module
-from multiprocessing import forkserver
+from multiprocessing import forkserver, util
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -111,4 +111,5 @@ def _answer(function: str, arguments: tuple[object, ...]) -> object:
 def _end_with(lifeline: Connection) -> None:
     """The coordinator's end of this pipe closes when it is done, and also when it is killed."""
     lifeline.poll(None)
+    util._run_finalizers(0)  # type: ignore[attr-defined]  # else libraries' semaphores are reported as leaked
     os._exit(0)

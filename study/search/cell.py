@@ -102,10 +102,12 @@ class CellSearch:
             objectives = {trial.runs[0].key: self._objectives(trial)[:seeds] for trial in field}
             kept = set(racing.survivors(objectives, entered))
             field = [trial for trial in field if trial.runs[0].key in kept]
-            if len(kept) == 1 and space.select_on == "validation":
+            alone = len(kept) == 1
+            if alone and space.select_on == "validation":
                 break  # it has won, and its test scores come from the final runs
-            yield from self._train(field, seeds + 1)
-            if not (field := [trial for trial in field if trial.state == "running"]):
+            yield from self._train(field, space.seeds if alone else seeds + 1)
+            field = [trial for trial in field if trial.state == "running"]
+            if alone or not field:
                 break
         return field
 
