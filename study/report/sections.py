@@ -195,7 +195,7 @@ def _method(results: Results) -> list[Block]:
 
 def _provenance(results: Results) -> list[Block]:
     plan = results.state.plan
-    rows = [["precision", plan.precision], *map(list, plan.provenance.items())]
+    rows = [list(item) for item in ({"precision": plan.precision} | plan.provenance).items()]
     for dataset, checksums in plan.checksums.items():
         rows += [[f"checksum of {dataset}, {split} split", checksum] for split, checksum in checksums.items()]
     blocks: list[Block] = [Code(plan.command)] if plan.command else []

@@ -65,9 +65,9 @@ class Progress:
 
     def recount(self, search: CellSearch) -> None:
         """A cell has begun a round."""
-        self._counts[search.cell] = count_runs(
-            self._plan.space, search.ledger, search.cell, search.trials, search.done
-        )
+        done, total = count_runs(self._plan.space, search.ledger, search.cell, search.trials, search.done)
+        to_diagnose = sum(need.run.key in search.ledger for need in search.missing())
+        self._counts[search.cell] = done - to_diagnose, total
 
     def trained(self, needs: Sequence[Need], epochs: int, busy: float) -> None:
         """A pack has got through that many epochs in all, the last stretch in `busy` seconds."""

@@ -3,6 +3,7 @@
 import functools
 import os
 import time
+from importlib import metadata
 
 import joblib
 import torch
@@ -58,4 +59,4 @@ def _resident(source: Source, device: str) -> Resident:
 
 @functools.cache
 def _provenance(device: str) -> dict[str, str]:
-    return {"device": devices.describe(device, 1).name, "torch": str(torch.__version__)}
+    return {"device": devices.describe(device, 1).name, "torch": metadata.version("torch")}
