@@ -5,21 +5,16 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import psutil
 import pytest
 
 from browser import browser  # noqa: F401
+from command import alive
 from study.ui import serve
 from tracked import assert_in_line, eventually, launch, make_plan
 from trimsgd.errors import InputError
-
-
-def alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 @contextmanager

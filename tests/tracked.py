@@ -7,6 +7,7 @@ import statistics
 import time
 from itertools import product
 
+from command import wait_for
 from study.ledger import Ledger, Record
 from study.plan import Plan
 from study.space.schema import Optimizer, Space
@@ -154,8 +155,4 @@ def assert_in_line(root, plan, trials, tracking_uri=None, storage=None):
 
 def eventually(condition):
     """The first true result of `condition`."""
-    for _ in range(600):
-        if found := condition():
-            return found
-        time.sleep(0.1)
-    raise AssertionError("waited in vain")
+    return wait_for(condition, seconds=60)
