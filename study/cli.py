@@ -55,7 +55,8 @@ def _console(stderr: bool = False) -> Console:
 @app.command()
 def launch(
     space: Annotated[
-        str, typer.Argument(help="A space file, or a ready study: quick, paper, ablation, joint.")
+        str,
+        typer.Argument(help="A space file, or a ready study: quick, paper, reproduction, ablation, joint."),
     ] = "quick",
     overrides: Overrides = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the runs and estimate the time.")] = False,
