@@ -70,7 +70,7 @@ def measure(hardware: Hardware, case: tuple[str, str]) -> list[str]:
     contenders["float32"] = ours(sizes[RUNS[-1]], "float32")
     contenders |= {style: peer(style) for style in {USUAL, TUNED}.union(*styles.values())}
     if rule == "sgd":
-        own = Pack(Recipe(model, "torch.optim:SGD"), (replace(run, options={"momentum": 0.9}),))
+        own = Pack(Recipe(model, "torch.optim:SGD"), (replace(run, options={"momentum": 0.9}),), compile=True)
         contenders["own"] = Training(own, data).advance, 1
     contenders["peak"] = peak_product(device, getattr(torch, recipe.precision), model, steps)
     seconds = take_turns(contenders, device)

@@ -98,6 +98,17 @@ def test_torch_sgd_follows_the_built_in_rule(model):
     )
 
 
+@pytest.mark.filterwarnings("error:Training without")
+def test_compiled_gradients_serve_an_optimizer_and_its_closure(code):
+    plain, resident = pack_of("nn2", "torch.optim:SGD", noise=0.2, trim=0.3), few_digits()
+    by_closure = replace(plain, recipe=replace(plain.recipe, rule=f"{code}:ByClosure"))
+    expected, start = trained(plain, resident), vectors(Training(plain, resident))
+    for pack in (plain, by_closure):
+        compiled = trained(replace(pack, compile=True), resident)
+        assert_close(vectors(compiled), vectors(expected), start)
+        assert compiled.history == pytest.approx(expected.history, rel=1e-3)
+
+
 @pytest.mark.parametrize("rule", ["entropy-sgd", "torch.optim:AdamW"])
 def test_batch_norm_and_dropout_train_evaluate_and_resume(rule):
     pack, resident = pack_of(CONV_NET, rule, lr=0.003), few_digits()

@@ -3,14 +3,15 @@
 import logging
 import warnings
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from trimsgd.step import Epoch, State
 
-Step = Callable[[State, Epoch], None]
+Result = TypeVar("Result")
 Call = Callable[[], object]
 
 _OPTIONS = {
@@ -24,20 +25,22 @@ _OPTIONS = {
 _compiled: dict[object, Callable[..., Any] | None] = {}
 
 
-def bind(step: Step, state: State, epoch: Epoch, compile: bool, identity: object) -> Call:
-    """A call that applies `step` to these very tensors. `identity` tells one step's code from another's."""
+def bind(
+    function: Callable[[State, Epoch], Result], state: State, epoch: Epoch, compile: bool, identity: object
+) -> Callable[[], Result]:
+    """A call that applies `function` to these very tensors. `identity` tells its code from another's."""
+    if not compile:
+        return partial(function, state, epoch)
     tensors, layout = tree_flatten((state, epoch))
     key = (identity, *((tensor.shape, tensor.dtype, tensor.device) for tensor in tensors))
 
-    def flat_step(*flat: torch.Tensor) -> tuple[()]:
-        step(*tree_unflatten(flat, layout))
-        return ()
+    def flat_function(*flat: torch.Tensor) -> object:
+        return function(*tree_unflatten(flat, layout)) or ()
 
-    if compile and key not in _compiled:
-        _compiled[key] = _compile(flat_step, tensors)
-    fast = _compiled[key] if compile else None
-    call: Call = (lambda: fast(*tensors)) if fast else (lambda: step(state, epoch))
-    return _capture(call, state) if state.position.is_cuda else call
+    if key not in _compiled:
+        _compiled[key] = _compile(flat_function, tensors)
+    fast = _compiled[key]
+    return partial(fast, *tensors) if fast else partial(function, state, epoch)
 
 
 def _compile(function: Callable[..., object], tensors: list[Any]) -> Callable[..., Any] | None:
@@ -56,7 +59,10 @@ def _compile(function: Callable[..., object], tensors: list[Any]) -> Callable[..
         return None
 
 
-def _capture(call: Call, state: State) -> Call:
+def replayed(call: Call, state: State) -> Call:
+    """On a GPU, `call` as a CUDA graph. It must do nothing but change `state` in place."""
+    if not state.position.is_cuda:
+        return call
     graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):

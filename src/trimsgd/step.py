@@ -64,27 +64,30 @@ class Epoch(NamedTuple):
     starts: Tensor  # [steps, G], see `normal_windows`
 
 
+Gradients = tuple[Tensor, ...]
+"""Those of the trimmed mean loss, then the batch's part of `State.totals`. The compiler needs them flat."""
+
+
 @dataclass(frozen=True)
 class Program:
-    """The computations of a pack. `names` are those of the coefficients; an `optimizer` replaces the rule."""
+    """The computations of a pack. `names` are those of the coefficients."""
 
     network: Net
     rule: Rule
     precision: torch.dtype
     names: tuple[str, ...]
-    optimizer: TorchUpdate | None = None
 
     def step(self, state: State, epoch: Epoch) -> None:
         """Train every run on its next batch."""
-        gradients, losses, shares = self._gradients(state, epoch)
-        if self.optimizer:
-            self.optimizer.step(gradients, lambda: self._again(state, epoch))
-        else:
-            self._update(state, epoch, gradients)
+        *gradients, tally = self._gradients(state, epoch)
+        self._update(state, epoch, gradients)
         _round(state)
-        removed = _row(epoch.wrong, state) & (shares == 0)
-        state.totals.add_(torch.stack([losses, losses * shares, removed.float()]))
-        state.position.add_(1).remainder_(len(epoch.order))
+        _move_on(state, epoch, tally)
+
+    def gradients(self, state: State, epoch: Epoch) -> Gradients:
+        """Those of the next batch, at weights that something other than the rule may have changed."""
+        _round(state)
+        return self._gradients(state, epoch)
 
     def outer(self, state: State, epoch: Epoch) -> None:
         """End the rule's inner loop, with this epoch's η."""
@@ -93,8 +96,7 @@ class Program:
             self.rule.outer(weight, own, c)
         _round(state)
 
-    def _gradients(self, state: State, epoch: Epoch) -> tuple[list[Tensor], Tensor, Tensor]:
-        """Those of the trimmed mean loss; then each example's loss, and its share in that mean."""
+    def _gradients(self, state: State, epoch: Epoch) -> Gradients:
         order, labels = _row(epoch.order, state), _row(epoch.labels, state)
         x = inputs(epoch.examples.index_select(0, order.flatten()), self.precision).unflatten(0, order.shape)
         logits, backward = self.network.forward(preferring(state.rounded, state.weights), x)
@@ -102,7 +104,9 @@ class Program:
         is_label = labels[:, None] == torch.arange(logits.shape[1], device=logits.device)[:, None]
         losses = -torch.where(is_label, log_p, 0).sum(1)
         shares = example_weights(losses, epoch.window)
-        return backward((log_p.exp() - is_label.float()) * shares[:, None]), losses, shares
+        removed = _row(epoch.wrong, state) & (shares == 0)
+        tally = torch.stack([losses, losses * shares, removed.float()])
+        return *backward((log_p.exp() - is_label.float()) * shares[:, None]), tally
 
     def _update(self, state: State, epoch: Epoch, gradients: list[Tensor]) -> None:
         c = self._coefficients(state, epoch)
@@ -114,14 +118,23 @@ class Program:
                 c["z"] = _normals(at, state, epoch) * c["sign"]
             self.rule.update(weight, gradient, state.rule[at], c)
 
-    def _again(self, state: State, epoch: Epoch) -> tuple[list[Tensor], Tensor]:
-        _round(state)
-        with torch.enable_grad():
-            gradients, losses, shares = self._gradients(state, epoch)
-        return gradients, (losses * shares).sum()
-
     def _coefficients(self, state: State, epoch: Epoch) -> dict[str, Tensor]:
         return dict(zip(self.names, _row(epoch.coefficients, state).unbind(), strict=True))
+
+
+def step_with(
+    optimizer: TorchUpdate, differentiate: Callable[[], Gradients], state: State, epoch: Epoch
+) -> None:
+    """`Program.step` with a PyTorch optimizer in the rule's place. `differentiate` is `Program.gradients`."""
+
+    def again() -> tuple[list[Tensor], Tensor]:
+        with torch.enable_grad():
+            *fresh, (_, weighted_losses, _) = differentiate()
+        return fresh, weighted_losses.sum()
+
+    *gradients, tally = differentiate()
+    optimizer.step(gradients, again)
+    _move_on(state, epoch, tally)
 
 
 def inputs(examples: Tensor, precision: torch.dtype) -> Tensor:
@@ -136,6 +149,11 @@ def preferring(rounded: dict[int, Tensor], weights: Sequence[Tensor]) -> list[Te
 
 def _row(table: Tensor, state: State) -> Tensor:
     return table.index_select(0, state.position)[0]
+
+
+def _move_on(state: State, epoch: Epoch, tally: Tensor) -> None:
+    state.totals.add_(tally)
+    state.position.add_(1).remainder_(len(epoch.order))
 
 
 def _round(state: State) -> None:

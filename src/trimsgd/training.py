@@ -18,7 +18,7 @@ from trimsgd.own.module import ModuleNetwork
 from trimsgd.own.optimizer import TorchUpdate
 from trimsgd.parts import network_of, rule_of
 from trimsgd.settings import Pack
-from trimsgd.step import Epoch, Program, State, inputs, preferring
+from trimsgd.step import Epoch, Program, State, inputs, preferring, step_with
 
 _CURVES = ("train_loss", "kept_loss", "held_loss", "held_accuracy", "lr", "trim", "wrong_removed")
 _HISTOGRAM_EXAMPLES = 10_000
@@ -43,10 +43,10 @@ class Training:
         by_layer = zip(*(initial[run.seed] for run in pack.runs), strict=True)
         weights = [torch.stack(layer).to(device) for layer in by_layer]
         self.feed = Feed(pack, rule, data, sum(weight[0].numel() for weight in weights))
-        optimizer = (
+        self._update = optimizer = (
             TorchUpdate(optimizer_kind, weights, network.shapes, *pack.runs) if optimizer_kind else None
         )
-        self.program = Program(network, rule, getattr(torch, recipe.precision), self.feed.names, optimizer)
+        self.program = Program(network, rule, getattr(torch, recipe.precision), self.feed.names)
         self._owners: list[own_state.Owner] = [optimizer.optimizer] if optimizer else []
         if isinstance(network, ModuleNetwork):
             self._owners.append(network.module)
@@ -64,10 +64,14 @@ class Training:
 
         self.epoch = self.feed.epoch(len(self.history))
         self._drawn = len(self.history)
-        self._step = self._bind(Program.step)
+        self._step: engine.Call = (
+            partial(step_with, optimizer, self._bind(Program.gradients), self.state, self.epoch)
+            if optimizer
+            else self._replayed(Program.step)
+        )
         self._outer = None
         if default := rule.options.get("inner_steps"):
-            self._outer = self._bind(Program.outer)
+            self._outer = self._replayed(Program.outer)
             (self._inner_steps,) = {int(run.options.get("inner_steps", default)) for run in pack.runs}
 
     @property
@@ -90,8 +94,8 @@ class Training:
         rates, trims = self.feed.rates(number)
         if not self.packable:
             draws.seed_torch(self.pack.runs[0].seed, draws.Purpose.OWN_CODE, number)
-        if self.program.optimizer:
-            self.program.optimizer.set_rate(rates[0])
+        if self._update:
+            self._update.set_rate(rates[0])
         self.state.totals.zero_()
         for taken in range(number * steps + 1, (number + 1) * steps + 1):
             self._step()
@@ -160,12 +164,14 @@ class Training:
         np.savez(archive := io.BytesIO(), *arrays, history=self.history, own=own)
         return archive.getvalue()
 
-    def _bind(self, method: Callable[[Program, State, Epoch], None]) -> engine.Call:
-        step = partial(method, self.program)
-        if not self.packable:
-            return partial(step, self.state, self.epoch)
+    def _bind(self, method: Callable[[Program, State, Epoch], engine.Result]) -> Callable[[], engine.Result]:
+        compile = self.pack.compile and not isinstance(self.program.network, ModuleNetwork)
         identity = (method, self.program.network, type(self.program.rule), self.program.names)
-        return engine.bind(step, self.state, self.epoch, self.pack.compile, identity)
+        return engine.bind(partial(method, self.program), self.state, self.epoch, compile, identity)
+
+    def _replayed(self, method: Callable[[Program, State, Epoch], None]) -> engine.Call:
+        call = self._bind(method)
+        return engine.replayed(call, self.state) if self.packable else call
 
     def _restore(self, checkpoint: bytes) -> None:
         with np.load(io.BytesIO(checkpoint)) as archive:
