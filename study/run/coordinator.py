@@ -124,13 +124,13 @@ class Coordinator:
             job.failures = 0
             job.checkpoint.update(result.checkpoint)
             self._submit(job)
-            self.progress.trained(job.needs, result.epochs, result.busy)
+            self.progress.trained(job.needs, result.epochs, result.spent)
             for need, curves in zip(job.needs, result.curves, strict=True):
                 for trial, run, _ in job.lane.waiting[need.run.key]:
                     self.views.progress(trial, run, curves)
         else:
             self._record(job, result)
-            self.progress.trained(job.needs, self.plan.space.epochs, result.busy)
+            self.progress.trained(job.needs, self.plan.space.epochs, result.spent)
             self._end(job)
 
     def _retry(self, job: _Job, error: Exception) -> None:

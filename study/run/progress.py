@@ -13,6 +13,7 @@ from rich.console import Console
 from study.ledger import Ledger
 from study.plan import Plan
 from study.run.packing import work
+from study.run.tasks import Spent
 from study.search.cell import CellSearch, most_runs
 from study.search.runs import Need
 from study.space.schema import Space
@@ -69,9 +70,9 @@ class Progress:
         to_diagnose = sum(need.run.key in search.ledger for need in search.missing())
         self._counts[search.cell] = done - to_diagnose, total
 
-    def trained(self, needs: Sequence[Need], epochs: int, busy: float) -> None:
-        """A pack has got through that many epochs in all, the last stretch in `busy` seconds."""
-        self._busy += busy
+    def trained(self, needs: Sequence[Need], epochs: int, spent: Spent) -> None:
+        """A pack has got through that many epochs in all; `spent` is for the last stretch."""
+        self._busy += spent.busy
         self.runs += len(needs) * (epochs == self._plan.space.epochs)
         gained = 0.0
         for trial, run, _ in needs:
@@ -79,8 +80,8 @@ class Progress:
             gained += so_far - self._partly.get(run.key, 0)
             self._partly[run.key] = so_far
         if gained > 0:  # the halves of a pack that was too large start over
-            self._recent.append((busy, gained))
-            self._pace = median(seconds / done for seconds, done in self._recent)  # unmoved by compiling
+            self._recent.append((spent.training, gained))
+            self._pace = median(seconds / done for seconds, done in self._recent)
 
     def finished(self, cell: Cell, key: str) -> None:
         """One of a cell's runs is in the ledger."""

@@ -3,7 +3,7 @@
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from trimsgd.data import HeldOut
 from trimsgd.hardware import Hardware
@@ -40,14 +40,21 @@ class Probe:
     source: Source
 
 
+class Spent(NamedTuple):
+    """A worker's seconds on a task: in all, and in epochs, which leaves out loading and compiling."""
+
+    busy: float
+    training: float
+
+
 @dataclass(frozen=True)
 class Paused:
-    """A task's time is up. `busy` is the time that the worker spent on it."""
+    """A task's time is up."""
 
     curves: list[Curves]
     checkpoint: bytes
     epochs: int
-    busy: float
+    spent: Spent
 
 
 @dataclass(frozen=True)
@@ -56,7 +63,7 @@ class Ended:
 
     outcomes: list[Outcome]
     provenance: dict[str, str]
-    busy: float
+    spent: Spent
 
 
 class OutOfMemory(Exception):

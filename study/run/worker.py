@@ -9,7 +9,7 @@ import joblib
 import torch
 
 from study.folders import cache_folder, data_folder
-from study.run.tasks import Ended, OutOfMemory, Paused, Probe, Source, Task
+from study.run.tasks import Ended, OutOfMemory, Paused, Probe, Source, Spent, Task
 from trimsgd import data, devices
 from trimsgd.errors import InputError
 from trimsgd.feed import Resident
@@ -41,13 +41,18 @@ def work(task: Task | Probe, device: str | None) -> Paused | Ended | Traits:
         return probe(task.recipe, task.runs, _resident(task.source, name))
     try:
         training = Training(task.pack, _resident(task.source, name), task.checkpoint)
+        ready = time.monotonic()
+
+        def spent() -> Spent:
+            return Spent(time.monotonic() - began, time.monotonic() - ready)
+
         while True:
             before = time.monotonic()
             training.advance()
             if training.done:
-                return Ended(training.outcomes(), _provenance(name), time.monotonic() - began)
+                return Ended(training.outcomes(), _provenance(name), spent())
             if 2 * time.monotonic() - before - began > task.seconds and (checkpoint := training.checkpoint()):
-                return Paused(training.curves(), checkpoint, len(training.history), time.monotonic() - began)
+                return Paused(training.curves(), checkpoint, len(training.history), spent())
     except torch.OutOfMemoryError as error:
         raise OutOfMemory(str(error)) from None
 
