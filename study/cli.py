@@ -103,8 +103,12 @@ def launch(
         return
     from study.launch import launch as run
 
-    if not run(resolved, options, _console()):
-        raise typer.Exit(1)
+    try:
+        if not run(resolved, options, _console()):
+            raise typer.Exit(1)
+    except KeyboardInterrupt:
+        _console(stderr=True).print("Interrupted. The same command goes on from here.")
+        raise
 
 
 @app.command()

@@ -1,12 +1,14 @@
 """Writing a file so that a crash leaves either the old content or the new."""
 
+import io
 import os
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-PARTIAL = ".partial"
+PARTIAL = ".trimsgd-partial"  # leftovers are removed by this name, in folders that other tools may share
 
 
 @contextmanager
@@ -28,3 +30,12 @@ def write_text(path: Path, text: str) -> None:
     """Replace `path` with `text`, in UTF-8."""
     with replacing(path) as file:
         file.write(text.encode())
+
+
+def read_archive(path: Path) -> bytes | None:
+    """The content of a NumPy archive, or None if it is missing or damaged."""
+    try:
+        content = path.read_bytes()
+        return content if zipfile.ZipFile(io.BytesIO(content)).testzip() is None else None
+    except (FileNotFoundError, zipfile.BadZipFile):
+        return None

@@ -41,9 +41,8 @@ def launch(space: Space, options: Options, console: Console) -> bool:
                 planning.settle(plan, executor.hardware(), not earlier, options.pack_size)
                 planning.try_out(plan, executor, options.data_dir)
                 workers = f"{executor.size()} × {executor.hardware().name}"
-                console.print(
-                    f"Study {space.name}: {len(cells(space))} cells on {workers}, in {plan.precision}."
-                )
+                size = f"{len(cells(space))} cell{'s' * (len(cells(space)) > 1)}"
+                console.print(f"Study {space.name}: {size} on {workers}, in {plan.precision}.")
             if earlier and (edits := planning.edits(earlier, plan)):
                 console.print("Changed since the last launch; runs that are still the same are reused:")
                 console.print(*(f"  {line}" for line in edits), sep="\n")
@@ -64,7 +63,13 @@ def launch(space: Space, options: Options, console: Console) -> bool:
                     report(state_of(plan, ledger, list(coordinator.searches.values())), root, console)
                 )
                 problems = views.finish()
-    console.print(f"MLflow and Optuna: python -m study ui --root {shlex.quote(str(root))}", soft_wrap=True)
+    local = [
+        name for name, server in (("MLflow", options.tracking_uri), ("Optuna", options.storage)) if not server
+    ]
+    if local:
+        console.print(
+            f"{' and '.join(local)}: python -m study ui --root {shlex.quote(str(root))}", soft_wrap=True
+        )
     for message in problems + coordinator.failures:
         console.print(message, style="red")
     return not coordinator.failures

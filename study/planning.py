@@ -97,7 +97,7 @@ def try_out(plan: Plan, executor: Executor, data_dir: Path | None) -> None:
         if cell.dataset not in data.NAMES or {cell.model, optimizer.rule} & plan.sources.keys():
             runs = tuple(description(settings, 0) for settings in samples(optimizer))
             split = source(plan, cell.dataset, plan.space.select_on, data_dir)
-            probes[cell] = executor.submit(Probe(recipe(plan, cell), runs, split))
+            probes[cell] = executor.submit(Probe(recipe(plan, cell), runs, split, plan.space.diagnostics))
     for cell, probe in probes.items():
         try:
             found = probe.result()
@@ -108,19 +108,21 @@ def try_out(plan: Plan, executor: Executor, data_dir: Path | None) -> None:
 
 
 def samples(optimizer: Optimizer) -> list[Settings]:
-    """Settings in which every choice of the rule's own, and both ends of its ranges, appear."""
+    """Settings in which every choice of the rule's own, and both ends of its ranges, appear. All have the
+    lowest rate, the most noise and trimming, and the sigmoid schedule if that is among the choices."""
     values: dict[str, Sequence[Value]] = {}
     for name, domain in optimizer.settings.items():
         if isinstance(domain, Range):
             domain = tuple(map(int if domain.integer else float, (domain.low, domain.high)))
-        values[name] = domain[:1] if name in COMMON else domain
+        values[name] = [min(domain) if name == "lr" else max(domain)] if name in COMMON else domain
     count = max(map(len, values.values()))
     return [{name: each[index % len(each)] for name, each in values.items()} for index in range(count)]
 
 
 def source(plan: Plan, dataset: str, held_out: data.HeldOut, data_dir: Path | None) -> Source:
     """One split, as a worker finds it."""
-    return Source(_located(plan.space, dataset), held_out, plan.checksums[dataset][held_out], data_dir)
+    folder = data_dir and data_dir.absolute()
+    return Source(_located(plan.space, dataset), held_out, plan.checksums[dataset][held_out], folder)
 
 
 def _located(space: Space, dataset: str) -> str:

@@ -10,13 +10,14 @@ import pytest
 
 import trimsgd
 from command import finish, packs, rows, space_file, start, study, wait_for
+from test_recovery import flawed_space
 
 distributed = pytest.importorskip("distributed")
 
 
 @pytest.fixture
 def cluster(tmp_path):
-    """A scheduler's address on loopback, and a function that adds a worker process to it."""
+    """A scheduler's address on loopback, a function that adds a worker process to it, and its process."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     address = f"tcp://127.0.0.1:{port}"
@@ -33,8 +34,12 @@ def cluster(tmp_path):
             stack.callback(process.kill)
             return process
 
-        dask("scheduler", "--port", str(port))
-        yield address, lambda **env: dask("worker", address, "--no-nanny", "--nthreads", "1", **env)
+        scheduler = dask("scheduler", "--port", str(port))
+        yield (
+            address,
+            lambda **env: dask("worker", address, "--no-nanny", "--nthreads", "1", **env),
+            scheduler,
+        )
 
 
 def joined(address, count):
@@ -43,7 +48,7 @@ def joined(address, count):
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_local_table(tmp_path, cluster):
-    address, add_worker = cluster
+    address, add_worker, _ = cluster
     doomed, _ = add_worker(), add_worker()
     arguments = ("launch", space_file(tmp_path), "--set", "seeds=12", "--set", "epochs=4", "--pack-size", 4)
     study(*arguments, "--root", tmp_path / "local")
@@ -57,7 +62,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_table(tmp_path, cluster):
 
 
 def test_a_worker_with_other_code_is_refused_and_a_later_one_joins(tmp_path, cluster):
-    address, add_worker = cluster
+    address, add_worker, _ = cluster
     shutil.copytree(Path(trimsgd.__file__).parent, tmp_path / "other/trimsgd")
     with (tmp_path / "other/trimsgd/rules.py").open("a") as file:
         file.write("# edited\n")
@@ -70,3 +75,23 @@ def test_a_worker_with_other_code_is_refused_and_a_later_one_joins(tmp_path, clu
     output = study(*arguments)
     assert "is refused" in output
     assert "Trained 12 runs" in output
+
+
+def test_a_broken_worker_is_set_aside_and_a_lost_scheduler_is_named(tmp_path, cluster):
+    address, add_worker, scheduler = cluster
+    add_worker(BROKEN="1")
+    healthy = add_worker()
+    joined(address, 2)
+    space = flawed_space(tmp_path, "{unlucky: {rule: 'flawed.py:Unlucky', lr: 0.05}}")
+    impatient = os.environ | {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "3s"}
+    process = start(
+        "launch", space, "--root", tmp_path, "--scheduler", address, "--set", "seeds=500", env=impatient
+    )
+    wait_for(lambda: len(packs(tmp_path)) > 15)
+    healthy.kill()  # the tasks that wait for it must move on
+    add_worker()
+    wait_for(lambda: len(packs(tmp_path)) > 25)
+    scheduler.kill()
+    output = finish(process, status=1)
+    assert "is set aside" in output
+    assert "The Dask scheduler has gone" in output

@@ -272,3 +272,9 @@ def test_folder_limits(tmp_path, monkeypatch):
     monkeypatch.setattr(layout, "MAX_FILES", 20)
     with pytest.raises(InputError, match="more than 20 files"):
         load(root)
+
+
+def test_the_notes_name_the_classes_and_test_inputs_seen_in_training(npz):
+    assert npz(keras()).notes[-1] == "Its 3 classes are '0', '1', '2'."
+    leaky = npz(keras() | {"x_test": X[20:26]})
+    assert leaky.notes[-1] == "4 of its 6 test inputs are also among the training inputs."

@@ -76,6 +76,12 @@ def test_temperature_scaling_finds_the_temperature_but_not_on_the_scored_example
     assert best.fun < loss.item() < best.fun * 1.01
 
 
+def test_a_half_without_mistakes_sets_no_temperature():
+    logits, labels = torch.tensor([[3.0, 0.0]] * 20), torch.tensor([0] * 19 + [1])
+    loss, _ = scores.temperature_scaled(logits.T[None], labels)
+    assert loss.item() < 1.2 * cross_entropy(logits, labels)
+
+
 def test_calibration_error_weighs_the_bins():
     logits = torch.tensor([[0.9, 0.1]] * 3 + [[0.55, 0.45]]).log().T[None]
     error = scores.calibration_error(logits, torch.tensor([0, 0, 1, 0]))

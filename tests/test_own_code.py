@@ -57,6 +57,77 @@ class ByClosure(torch.optim.SGD):
         self.zero_grad()
         assert closure() > 0
         super().step()
+
+class Soft(nn.Sequential):
+    def __init__(self, shape, classes):
+        super().__init__(nn.Flatten(), nn.LazyLinear(classes), nn.Softmax(1))
+
+class NoArguments(nn.Module):
+    def __init__(self): ...
+
+class Rough(nn.Module):
+    def __init__(self, shape, classes):
+        super().__init__()
+        self.conv, self.last = nn.Conv2d(1, 2, 3), nn.LazyLinear(classes)
+    def forward(self, x):
+        x -= 0.5
+        return self.last(self.conv(x).view(len(x), -1))
+
+class Doubled(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: 2 * x)
+    backward = staticmethod(lambda ctx, dy: 2 * dy)
+
+class OldStyle(Rough):
+    def forward(self, x):
+        return Doubled.apply(super().forward(x))
+
+class Wrapper(torch.optim.Optimizer):
+    def __init__(self, params, lr, **keywords):
+        super().__init__(params, {"lr": lr, **keywords})
+        self.inner = torch.optim.SGD(self.param_groups, lr, **keywords)
+    def step(self):
+        self.inner.step()
+
+class Careless(torch.optim.Optimizer):
+    def __init__(self, params, lr, noise=0, **ignored):
+        super().__init__(params, {"lr": lr})
+        self.lr = lr
+    def step(self):
+        for p in self.param_groups[0]["params"]:
+            p.data -= self.lr * p.grad
+
+class Adaptive(torch.optim.SGD):
+    def step(self):
+        self.param_groups[0]["lr"] *= 0.5
+
+class TwoPoints(torch.optim.SGD):
+    shift = 0
+    def train(self):
+        self.param_groups[0]["params"][-1].data -= self.shift
+    def eval(self):
+        self.shift = torch.eye(10)[0] * 100
+        self.param_groups[0]["params"][-1].data += self.shift
+
+from trimsgd.rules import Rule
+
+class Mixing(Rule):
+    def update(self, w, g, state, c):
+        w -= c["lr"] * g / g.norm()
+
+class Assigning(Rule):
+    def update(self, w, g, state, c):
+        state["m"] = g + state.get("m", 0)
+        w -= c["lr"] * state["m"]
+
+class Returning(Rule):
+    def update(self, w, g, state, c):
+        return w - c["lr"] * g
+
+class Counting(Rule):
+    count = 0
+    def update(self, w, g, state, c):
+        self.count += 1
+        w -= c["lr"] * g / self.count
 """
 
 
@@ -149,6 +220,16 @@ def code(tmp_path):
     [
         ("{}:TooNarrow", "sgd", {}, r"returns \[2, 9\], not logits \[2, 10\]"),
         ("{}:Broken", "sgd", {}, r"ZeroDivisionError.*code.py, line 13"),
+        ("{}:Soft", "sgd", {}, "returns probabilities"),
+        ("{}:NoArguments", "sgd", {}, r"built as Class\(shape, classes\)"),
+        ("{}:OldStyle", "sgd", {}, "With `diagnostics: true`"),
+        ("nn2", "{}:Mixing", {}, "runs of a pack affect each other"),
+        ("nn2", "{}:Assigning", {}, r"assigns to state\['m'\]"),
+        ("nn2", "{}:Returning", {}, "leaves the weights as they were"),
+        ("nn2", "{}:Counting", {}, "does not repeat itself"),
+        ("nn2", "{}:Wrapper", {"momentun": 0.9}, "takes no keyword `momentun`"),
+        ("nn2", "{}:Careless", {"momentum": 0.9}, "takes no keyword `momentum`"),
+        ("nn2", "torch.optim:AdamW", {"betas": 0.9}, r"Write it as \[\[0.9, 0.999\]\]"),
         ("{}:function", "sgd", {}, "no subclass of Module"),
         ("{}:Missing", "sgd", {}, "has no `Missing`.*TooNarrow, Broken"),
         ("nn2", "os:system", {}, "no subclass of Optimizer or Rule"),
@@ -158,9 +239,60 @@ def code(tmp_path):
     ],
 )
 def test_mistakes_are_found_by_the_probe(code, model, rule, options, named):
-    pack = pack_of(model.format(code), rule, options=options)
+    pack = pack_of(model.format(code), rule.format(code), options=options)
+    with pytest.raises(InputError, match=named):
+        probe(pack.recipe, pack.runs, few_digits(), diagnose=True)
+
+
+@pytest.mark.parametrize(
+    ("run", "named"),
+    [({"lr_schedule": "sigmoid"}, "ignores `lr_schedule"), ({"noise": 0.1}, "Rename the keyword")],
+)
+def test_a_setting_that_would_not_reach_the_optimizer_is_refused(code, run, named):
+    plain, pack = pack_of("nn2", f"{code}:Careless"), pack_of("nn2", f"{code}:Careless", **run)
+    assert probe(plain.recipe, plain.runs, few_digits()).resumable
+    assert probe(replace(pack.recipe, rule="torch.optim:SGD"), pack.runs, few_digits()).resumable
     with pytest.raises(InputError, match=named):
         probe(pack.recipe, pack.runs, few_digits())
+
+
+def test_keywords_reach_an_inner_optimizer(code):
+    packs = [
+        pack_of("nn2", rule, options={"momentum": 0.5}) for rule in (f"{code}:Wrapper", "torch.optim:SGD")
+    ]
+    assert torch.equal(*(vectors(trained(pack, few_digits())) for pack in packs))
+
+
+@pytest.mark.parametrize(("schedule", "left"), [("constant", 1), ("sigmoid", 0.01)])
+def test_the_schedule_keeps_an_optimizers_own_changes_to_its_rate(code, schedule, left):
+    training = trained(pack_of("nn2", f"{code}:Adaptive", lr_schedule=schedule), few_digits())
+    (group,) = training._update.optimizer.param_groups
+    assert group["lr"] == pytest.approx(0.02 * left * 0.5 ** (3 * 4), rel=1e-9, abs=0)
+
+
+def test_an_optimizer_with_two_modes_is_scored_in_one_and_trained_in_the_other(code):
+    packs = (pack_of("nn2", rule) for rule in (f"{code}:TwoPoints", "torch.optim:SGD"))
+    (shifted,), (plain,) = (trained(pack, few_digits()).curves() for pack in packs)
+    assert shifted["train_loss"] == pytest.approx(plain["train_loss"], rel=1e-4)
+    assert min(shifted["held_loss"]) > 50
+
+
+def test_a_module_may_change_and_view_its_input(code):
+    digits = few_digits()
+    held = (digits.held_x / 255).as_strided(
+        digits.held_x.shape, (784, 1, 28, 1)
+    )  # as from channels-last data
+    resident = replace(digits, train_x=digits.train_x / 255, held_x=held)
+    trained(pack_of(f"{code}:Rough", "sgd"), resident)
+    assert torch.equal(resident.held_x, digits.held_x / 255)
+
+
+def test_a_run_outlives_the_failure_of_its_diagnostics(code):
+    with pytest.warns(UserWarning, match="without its curvature measures"):
+        (outcome,) = trained(
+            replace(pack_of(f"{code}:OldStyle", "sgd"), diagnose=True), few_digits()
+        ).outcomes()
+    assert "mean_loss" in outcome.scores
 
 
 def test_the_probe_finds_what_packs_and_what_resumes(code):
@@ -185,6 +317,32 @@ def test_the_hash_covers_imported_neighbours_and_a_worker_refuses_other_code(tmp
     assert source_hash(reference) != before
     with pytest.raises(InputError, match="differs from the code"):
         Training(Pack(Recipe(reference, "sgd", model_source=before), (Run(0, 0.1),)), few_digits())
+
+
+def test_code_that_no_hash_covers_is_refused_until_it_is_linked(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    for folder in ("lib", "optim"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "lib/far_away.py").write_text("from torch.optim import SGD\n")
+    (tmp_path / "optim/mine.py").write_text(
+        f"import sys\nsys.path.append({str(tmp_path / 'lib')!r})\nfrom far_away import SGD\n"
+    )
+    reference = f"{tmp_path}/optim/mine.py:SGD"
+    with pytest.raises(InputError, match=r"far_away\.py, where an edit would go unnoticed"):
+        load(reference, None, torch.optim.Optimizer)
+    (tmp_path / "optim/far_away.py").symlink_to(tmp_path / "lib/far_away.py")
+    assert load(reference, None, torch.optim.Optimizer) is torch.optim.SGD
+
+
+def test_the_hash_of_a_package_of_ones_own_covers_its_neighbours(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "my_package").mkdir()
+    (tmp_path / "my_package/rules.py").write_text("import next_door\n")
+    hashes = set()
+    for rate in (1, 2):
+        (tmp_path / "next_door.py").write_text(f"rate = {rate}\n")
+        hashes.add(source_hash("my_package.rules:Mine"))
+    assert len(hashes) == 2
 
 
 def test_each_file_imports_its_own_neighbours_not_the_working_directorys(tmp_path, monkeypatch):

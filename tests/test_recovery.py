@@ -7,7 +7,7 @@ import kills
 from command import finish, packs, rows, space_file, start, study, wait_for
 
 FLAWED = """\
-import os, pathlib, time, torch
+import os, pathlib, sys, time, torch
 from trimsgd.rules import SGD
 
 HERE = pathlib.Path(__file__).parent
@@ -31,9 +31,24 @@ class Slow(torch.optim.SGD):
 
 class Hungry(SGD):
     def update(self, w, g, state, c):
-        if len(w) > 1:
+        if len(w) > 2:
             raise torch.OutOfMemoryError("CUDA out of memory")
         super().update(w, g, state, c)
+
+class Unlucky(torch.optim.SGD):
+    steps = 0
+    def step(self):
+        self.steps += 1
+        if self.steps > 10 and on_second_worker():
+            raise RuntimeError("uncorrectable ECC error")
+        time.sleep(0.01)
+        super().step()
+
+def on_second_worker():
+    frame = sys._getframe()
+    while frame.f_code.co_name != "work":
+        frame = frame.f_back
+    return frame.f_locals["name"].startswith("2") or "BROKEN" in os.environ
 """
 
 
@@ -57,7 +72,7 @@ def test_a_killed_launch_ends_like_an_undisturbed_one(tmp_path, search, blow):
 def test_a_pack_that_keeps_failing_is_reported_while_the_rest_go_on(tmp_path):
     space = flawed_space(tmp_path, "{sgd: {lr: 0.05}, dies: {rule: 'flawed.py:Dies', lr: 0.05}}")
     output = study("launch", space, "--root", tmp_path, status=1)
-    assert "1 run(s) of digits/nn2/dies failed 3 times: its worker process died" in output
+    assert "1 run(s) of digits/nn2/dies failed 3 times: its process died" in output
     assert [bool(cell["mean_test_loss"]) for cell in rows(tmp_path, "table.csv")] == [True, False]
     (tmp_path / "mended").touch()
     assert "Trained 1 run" in study("launch", space, "--root", tmp_path)
@@ -80,8 +95,28 @@ def test_an_interrupted_pack_goes_on_from_its_checkpoint(tmp_path):
 
 def test_a_pack_too_large_for_memory_is_halved(tmp_path):
     space = flawed_space(tmp_path, "{big: {rule: 'flawed.py:Hungry', lr: [0.01, 0.02, 0.03, 0.04]}}")
-    assert "A pack of 4 runs" in study("launch", space, "--root", tmp_path, "--pack-size", 4)
-    assert [run["status"] for run in rows(tmp_path, "runs.csv")] == ["finished"] * 4
+    output = study("launch", space, "--root", tmp_path, "--pack-size", 4, "--workers", 1, "--set", "seeds=6")
+    assert output.count("A pack of 4 runs") == 2  # those that were under way; later ones start halved
+    assert [run["status"] for run in rows(tmp_path, "runs.csv")] == ["finished"] * 24
+
+
+def test_a_broken_worker_is_set_aside_and_costs_no_run(tmp_path):
+    space = flawed_space(tmp_path, "{unlucky: {rule: 'flawed.py:Unlucky', lr: 0.05}}")
+    output = study(
+        "launch", space, "--root", tmp_path, "--workers", 2, "--device", "cpu", "--set", "seeds=16"
+    )
+    assert "Worker 2 (cpu) is set aside" in output
+    assert "Trained 16 runs" in output
+    assert output.count("ECC error") < 16
+
+
+def test_other_tools_checkpoints_are_left_alone(tmp_path):
+    theirs = [tmp_path / "checkpoints/tiny" / name for name in ("best.npz", "weights.pt.partial")]
+    theirs[0].parent.mkdir(parents=True)
+    for path in theirs:
+        path.touch()
+    study("launch", flawed_space(tmp_path, "{sgd: {lr: 0.05}}"), "--root", tmp_path)
+    assert all(path.exists() for path in theirs)
 
 
 def test_a_write_that_fails_loses_nothing(tmp_path):

@@ -167,6 +167,9 @@ def test_a_bad_address_is_refused_without_its_password(tmp_path, option, uri, ca
     [
         ("postgresql://ann:p%40ss@db:5432/runs", "postgresql://ann:***@db:5432/runs"),
         ("postgresql://db/runs?user=ann&password=hunter2", "postgresql://db/runs?user=ann&password=***"),
+        ("postgresql://postgres:postgres@db/postgres", "postgresql://postgres:***@db/postgres"),
+        ("postgresql://ann@db/runs", "postgresql://ann@db/runs"),
+        ("https://token@mlflow.example.org", "https://***@mlflow.example.org"),
         ("http://127.0.0.1:5000", "http://127.0.0.1:5000"),
     ],
 )

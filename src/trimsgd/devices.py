@@ -43,9 +43,11 @@ def describe(device: str | None, cores: int) -> Hardware:
     """Look at the devices that `device` stands for, on a machine with that many cores."""
     names = tuple(resolve(device))
     if names != ("cpu",):
-        free = {name: torch.cuda.mem_get_info(name)[0] for name in names}
+        free = {name: _free_memory(name) for name in names}
         if device is None:  # leave out those that another job has filled
             names = tuple(name for name in names if free[name] >= max(free.values()) / 4)
+        if full := [name for name in names if not free[name]]:
+            raise InputError(f"{full[0]} is full, or held by another process. Choose another --device.")
         fast = all(torch.cuda.get_device_capability(name) >= (8, 0) for name in names)
         return Hardware(
             torch.cuda.get_device_name(names[0]), names, len(names), fast, min(map(free.__getitem__, names))
@@ -53,3 +55,10 @@ def describe(device: str | None, cores: int) -> Hardware:
     features = torch.cpu.get_capabilities()
     fast = bool(features.get("avx512_bf16")) and torch.backends.mkldnn.is_available()
     return Hardware(f"CPU, {features.get('cpu_name') or platform.machine()}", names, cores, fast)
+
+
+def _free_memory(device: str) -> int:
+    try:
+        return torch.cuda.mem_get_info(device)[0]
+    except RuntimeError:  # asking takes a context, which a full or exclusively held card refuses
+        return 0

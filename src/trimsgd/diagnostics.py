@@ -24,11 +24,8 @@ def measure(
     """H and sharpness are those of the loss on true labels, over a fixed sample of the training set. Σ is
     the covariance of the gradient that the run used in its last epoch, with its noise and that `trim`."""
 
-    def losses(params: Sequence[Tensor], x: Tensor, labels: Tensor, training: bool = False) -> Tensor:
-        return scores.losses(network.logits(params, inputs(x, torch.float32)[None], training), labels)[0]
-
     def batch_loss(params: Sequence[Tensor], x: Tensor, labels: Tensor) -> Tensor:
-        each = losses(params, x, labels, training=True)
+        each = _losses(network, params, x, labels, training=True)
         return (each * example_weights(each.detach(), trim_window(trim, batch_size).to(each))).sum()
 
     def batches() -> Iterator[BatchLoss]:
@@ -40,5 +37,19 @@ def measure(
 
     draws.seed_torch(run.seed, draws.Purpose.DIAGNOSTICS)
     sample, _, _ = data.sample(draws.stream(0, draws.Purpose.DIAGNOSTICS), _EXAMPLES)
-    landscape = Landscape(weights, losses, data.train_x[sample], data.train_y[sample], width=1)
+    landscape = Landscape(
+        weights, partial(_losses, network), data.train_x[sample], data.train_y[sample], width=1
+    )
     return diagnose(landscape, batches(), seed=run.seed)
+
+
+def try_out(network: Net, weights: Sequence[Tensor], data: Resident) -> None:
+    """One Hessian product, which raises if `measure` cannot differentiate the network."""
+    landscape = Landscape(weights, partial(_losses, network), data.train_x[:2], data.train_y[:2], width=1)
+    landscape.hessian(landscape.theta)(landscape.theta[None])
+
+
+def _losses(
+    network: Net, params: Sequence[Tensor], x: Tensor, labels: Tensor, training: bool = False
+) -> Tensor:
+    return scores.losses(network.logits(params, inputs(x, torch.float32)[None], training), labels)[0]

@@ -38,12 +38,12 @@ def bind(
         return function(*tree_unflatten(flat, layout)) or ()
 
     if key not in _compiled:
-        _compiled[key] = _compile(flat_function, tensors)
+        _compiled[key] = _compile(flat_function, tensors, state)
     fast = _compiled[key]
     return partial(fast, *tensors) if fast else partial(function, state, epoch)
 
 
-def _compile(function: Callable[..., object], tensors: list[Any]) -> Callable[..., Any] | None:
+def _compile(function: Callable[..., object], tensors: list[Any], state: State) -> Callable[..., Any] | None:
     # These take seconds to import. Tracing once, instead of through Dynamo, spares every call its guards.
     from torch import _inductor
     from torch.fx.experimental.proxy_tensor import make_fx
@@ -51,7 +51,9 @@ def _compile(function: Callable[..., object], tensors: list[Any]) -> Callable[..
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it remarks on a missing GPU
     try:
         graph = make_fx(function, tracing_mode="fake")(*tensors)
-        return _inductor.compile(graph, tensors, options=_OPTIONS)
+        fast = _inductor.compile(graph, tensors, options=_OPTIONS)
+        _try_out(partial(fast, *tensors), state)  # a GPU's kernels are tuned at their first call
+        return fast
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # no C++ compiler, say, or a user's rule that branches on its values
@@ -91,12 +93,13 @@ def checked(replay: Call, plain: Call, state: State) -> Call:
 def _try_out(call: Call, state: State) -> list[torch.Tensor]:
     tensors = tree_leaves(state)
     before = [tensor.clone() for tensor in tensors]
-    call()
-    call()
-    after = [tensor.clone() for tensor in tensors]
-    for tensor, old in zip(tensors, before, strict=True):
-        tensor.copy_(old)
-    return after
+    try:
+        call()
+        call()
+        return [tensor.clone() for tensor in tensors]
+    finally:
+        for tensor, old in zip(tensors, before, strict=True):
+            tensor.copy_(old)
 
 
 def _warn(without: str, reason: object) -> None:

@@ -7,6 +7,7 @@ from trimsgd.errors import InputError
 from trimsgd.feed import Resident
 from trimsgd.models import Network
 from trimsgd.own.module import ModuleNetwork
+from trimsgd.own.optimizer import keywords_of
 from trimsgd.own.references import is_reference, load
 from trimsgd.rules import RULES, Rule
 from trimsgd.settings import Pack
@@ -32,6 +33,13 @@ def rule_of(pack: Pack) -> tuple[Rule, type | None]:
         if is_reference(name)
         else RULES[name]
     )
+    its_own = kind.options if issubclass(kind, Rule) else keywords_of(kind)
+    for shared in ("noise", "trim"):
+        if shared in its_own and any(getattr(run, shared) for run in pack.runs):
+            raise InputError(
+                f"`{shared}` in a space is the study's own setting, and never reaches {kind.__name__}'s "
+                "keyword of that name. Rename the keyword."
+            )
     if not issubclass(kind, Rule):
         return Rule(), kind
     for option in {option for run in pack.runs for option in run.options} - kind.options.keys():

@@ -44,7 +44,10 @@ def histogram(example_losses: Tensor) -> list[list[int]]:
 
 
 def _inverse_temperature(logits: Tensor, labels: Tensor) -> Tensor:
-    """The loss is convex in β = 1/T. Newton's method finds its minimum, bisecting where it overshoots."""
+    """The loss is convex in β = 1/T. Newton's method finds its minimum, bisecting where it overshoots.
+
+    Without a misclassified example there is no minimum, and β stays 1.
+    """
     margins = logits - logits.gather(1, labels.expand(len(logits), 1, -1))
     beta = logits.new_ones(len(logits), 1, 1)
     low, high = (beta / temperature for temperature in reversed(_TEMPERATURES))
@@ -56,4 +59,4 @@ def _inverse_temperature(logits: Tensor, labels: Tensor) -> Tensor:
         low, high = torch.where(slope < 0, beta, low), torch.where(slope < 0, high, beta)
         newton = beta - slope / curvature
         beta = torch.where((low <= newton) & (newton <= high), newton, (low * high).sqrt())
-    return beta
+    return beta.where(margins.amax((1, 2), keepdim=True) > 0, 1)

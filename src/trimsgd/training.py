@@ -2,6 +2,7 @@
 
 import io
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -95,12 +96,15 @@ class Training:
         if not self.packable:
             draws.seed_torch(self.pack.runs[0].seed, draws.Purpose.OWN_CODE, number)
         if self._update:
-            self._update.set_rate(rates[0])
+            self._update.switch("train")
+            self._update.scale_rate(rates[0] / self.feed.rates(max(number - 1, 0))[0][0])
         self.state.totals.zero_()
         for taken in range(number * steps + 1, (number + 1) * steps + 1):
             self._step()
             if self._outer and taken % self._inner_steps == 0:
                 self._outer()
+        if self._update:
+            self._update.switch("eval")
 
         self._held_logits = self._logits(self.data.held_x)
         loss, kept_loss, removed = self.state.totals.double().sum(2)
@@ -200,9 +204,14 @@ class Training:
 
         weights = [weight[run : run + 1] for weight in self.weights()]
         trim = self.feed.rates(len(self.history) - 1)[1][run]
-        return measure(
-            self.program.network, weights, self.data, self.pack.runs[run], self.pack.recipe.batch_size, trim
-        )
+        network, size = self.program.network, self.pack.recipe.batch_size
+        try:
+            return measure(network, weights, self.data, self.pack.runs[run], size, trim)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # no eigensolver always converges, and the run's losses are worth keeping
+            warnings.warn(f"A run goes without its curvature measures: {error}", stacklevel=1)
+            return {}
 
     def _histograms(self) -> dict[str, list[list[int]]]:
         """The same examples, and the same draws of noise, for every run."""

@@ -1,27 +1,23 @@
 """The state of packs in training, kept on disk about once a minute."""
 
-import io
 import time
-import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from study.files import replacing
+from study.files import read_archive, replacing
 from study.trials import fingerprint
 
 _SECONDS = 40
+_SUFFIX = ".trimsgd.npz"  # other tools, too, keep files in a folder called `checkpoints`
 
 
 class Checkpoint:
     """The latest state of the pack with these runs: `content` is None until it has trained."""
 
     def __init__(self, root: Path, study: str, keys: Iterable[str]) -> None:
-        self._path = _folder(root, study) / f"{fingerprint(*keys)}.npz"
+        self._path = _folder(root, study) / f"{fingerprint(*keys)}{_SUFFIX}"
         self._written = time.monotonic()
-        self.content = self._path.read_bytes() if self._path.exists() else None
-        self._saved = self.content
-        if self.content is not None and not _whole(self.content):
-            self.content = None
+        self._saved = self.content = read_archive(self._path)
 
     def update(self, content: bytes) -> None:
         """Go on from `content`, and write it if the file has grown old."""
@@ -43,16 +39,9 @@ class Checkpoint:
 
 def clear(root: Path, study: str) -> None:
     """Remove what earlier launches left of packs that the finished study no longer has."""
-    for path in _folder(root, study).glob("*.npz"):
+    for path in _folder(root, study).glob(f"*{_SUFFIX}"):
         path.unlink()
 
 
 def _folder(root: Path, study: str) -> Path:
     return root / "checkpoints" / study
-
-
-def _whole(content: bytes) -> bool:
-    try:
-        return zipfile.ZipFile(io.BytesIO(content)).testzip() is None
-    except zipfile.BadZipFile:
-        return False

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Sequence, Set
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -12,7 +13,7 @@ from typing import Any
 from study.provenance import code_fingerprint
 from study.run.tasks import Probe, Source, Task
 from study.trials import fingerprint
-from trimsgd.errors import InputError
+from trimsgd.errors import Failure, InputError
 from trimsgd.hardware import Hardware
 from trimsgd.own.references import source_hash
 
@@ -35,7 +36,7 @@ class Requirements:
         worker = import_module("study.run.worker")
         for split in self.splits:
             worker.load(split)
-        return worker.hardware(device)
+        return worker.hardware(worker.first_device(device))
 
 
 class ClusterExecutor:
@@ -53,11 +54,12 @@ class ClusterExecutor:
             self._client = distributed.Client(address, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
-        logging.getLogger("distributed").setLevel(logging.ERROR)
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)
         self._device, self._required, self._warn = device, required, warn
         self._resource = f"study-{fingerprint(repr(required), device)[:12]}"
         self._tasks = self._client.get_executor(resources={self._resource: 1}, pure=False)
-        self._verdicts: dict[str, Hardware | str] = {}
+        self._verdicts: dict[tuple[str, str], Hardware | str] = {}  # by a worker's address and folder
+        self._pinned: dict[Future[Any], Set[str]] = {}  # tasks that only some workers may take
         self._judged, self._closing = threading.Event(), threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
 
@@ -65,26 +67,38 @@ class ClusterExecutor:
         if not self._judged.wait(5):
             self._warn("Waiting for a worker to join the cluster.")
             self._judged.wait()
-        admitted = self._admitted()
+        admitted = list(self._admitted().values())
         if not admitted:
             reasons = "; ".join(dict.fromkeys(map(str, self._verdicts.values()))) or "the last one has left"
             raise InputError(f"No worker of the cluster can train this study: {reasons}")
         return replace(admitted[0], count=len(admitted))
 
     def size(self) -> int:
-        if self._client.status == "closed":
-            raise ConnectionError("The Dask scheduler has gone. Launch again to go on.")
+        self._check_connection()
         return max(1, len(self._admitted()))
 
-    def submit(self, task: Task | Probe) -> "Future[Any]":
-        return self._tasks.submit(_work, task, self._device)
+    def submit(self, task: Task | Probe, avoid: Set[str] = frozenset()) -> "Future[Any]":
+        self._check_connection()
+        wanted = self._admitted().keys() - avoid if avoid else set()
+        future = self._tasks.submit(_work, task, self._device, workers=wanted or None)
+        if wanted:
+            self._pinned[future] = wanted
+        return future
 
     def close(self) -> None:
         self._closing.set()
         self._client.close()
 
-    def _admitted(self) -> list[Hardware]:
-        return [verdict for verdict in self._verdicts.values() if isinstance(verdict, Hardware)]
+    def _check_connection(self) -> None:
+        while self._client.status == "connecting":  # until Dask's own time limit
+            time.sleep(0.1)
+        if self._client.status != "running":
+            raise Failure("The Dask scheduler has gone. Nothing is lost: launch again to go on.")
+
+    def _admitted(self) -> dict[str, Hardware]:
+        return {
+            address: found for (address, _), found in self._verdicts.items() if isinstance(found, Hardware)
+        }
 
     def _watch(self) -> None:
         while self._client.status != "closed":
@@ -98,7 +112,7 @@ class ClusterExecutor:
     def _admit(self) -> None:
         workers = self._client.scheduler_info(n_workers=-1)["workers"]
         # A worker that is restarted at the same address gets a new folder.
-        present = {address: f"{address} {about['local_directory']}" for address, about in workers.items()}
+        present = {address: (address, about["local_directory"]) for address, about in workers.items()}
         verdicts = {name: self._verdicts[name] for name in present.values() if name in self._verdicts}
         if new := [address for address, name in present.items() if name not in verdicts]:
             arguments = (self._required, self._device, self._resource)
@@ -112,6 +126,10 @@ class ClusterExecutor:
         self._verdicts = verdicts
         if verdicts:
             self._judged.set()
+        for future, wanted in list(self._pinned.items()):
+            if future.done() or not wanted & workers.keys():
+                del self._pinned[future]
+                future.cancel()  # else it would wait for ever; the coordinator tries it again
 
 
 async def _examine(required: Requirements, device: str | None, resource: str, dask_worker: Any) -> Hardware:
@@ -123,4 +141,5 @@ async def _examine(required: Requirements, device: str | None, resource: str, da
 
 
 def _work(task: Task | Probe, device: str | None) -> Any:
-    return import_module("study.run.worker").work(task, device)
+    name = import_module("distributed").get_worker().address
+    return import_module("study.run.worker").work(task, device, name)

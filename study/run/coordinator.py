@@ -16,7 +16,8 @@ from study.run import packing
 from study.run.checkpoints import Checkpoint
 from study.run.lanes import Lane, lanes
 from study.run.progress import Progress
-from study.run.tasks import Ended, Executor, OutOfMemory, Paused, Task
+from study.run.suspects import Suspects
+from study.run.tasks import Ended, Executor, OutOfMemory, Paused, Task, TaskFailure
 from study.search.cell import CellSearch
 from study.search.runs import Need, held_out, spec
 from study.trials import Cell
@@ -37,6 +38,7 @@ class _Job:
     checkpoint: Checkpoint
     started: float = field(default_factory=time.time)
     failures: int = 0
+    failed_on: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -57,6 +59,8 @@ class Coordinator:
         self.failures: list[str] = []
         self._ready: deque[Lane] = deque()
         self._flying: dict[Future[Paused | Ended], _Job] = {}
+        self._suspects = Suspects(self.warn)
+        self._too_many: dict[Lane, int] = {}  # the size of a pack that did not fit in memory
         self._proposed = -1
         self._shown: dict[tuple[Cell, int], object] = {}
 
@@ -102,6 +106,10 @@ class Coordinator:
         return bool(self._flying)
 
     def _start(self, lane: Lane, needs: Sequence[Need]) -> None:
+        if len(needs) >= self._too_many.get(lane, math.inf):
+            self._start(lane, needs[: len(needs) // 2])
+            self._start(lane, needs[len(needs) // 2 :])
+            return
         checkpoint = Checkpoint(self.root, self.plan.space.name, (need.run.key for need in needs))
         self._submit(_Job(lane, needs, checkpoint))
 
@@ -110,7 +118,7 @@ class Coordinator:
         split = source(self.plan, trial.cell.dataset, held_out(self.plan, run.stage), self.data_dir)
         seconds = _SLICE_SECONDS[self.plan.gpu] if self.plan.traits_of(trial.cell).resumable else math.inf
         task = Task(packing.describe(self.plan, job.needs), split, seconds, job.checkpoint.content)
-        self._flying[self.executor.submit(task)] = job
+        self._flying[self.executor.submit(task, job.failed_on | self._suspects.set_aside())] = job
 
     def _receive(self, future: "Future[Paused | Ended]", job: _Job) -> None:
         try:
@@ -120,8 +128,9 @@ class Coordinator:
         except Exception as error:
             self._retry(job, error)
             return
+        self._suspects.succeeded(result.spent.worker, job.failed_on)
         if isinstance(result, Paused):
-            job.failures = 0
+            job.failures, job.failed_on = 0, set()
             job.checkpoint.update(result.checkpoint)
             self._submit(job)
             self.progress.trained(job.needs, result.epochs, result.spent)
@@ -137,14 +146,16 @@ class Coordinator:
         cell, size = "/".join(job.needs[0].trial.cell), len(job.needs)
         if isinstance(error, OutOfMemory) and size > 1:
             self.warn(f"A pack of {size} runs of {cell} does not fit in memory; halving it.")
-            self._start(job.lane, job.needs[: size // 2])
-            self._start(job.lane, job.needs[size // 2 :])
+            self._too_many[job.lane] = min(size, self._too_many.get(job.lane, size))
+            self._start(job.lane, job.needs)
             return
         job.failures += 1
+        if isinstance(error, TaskFailure):
+            job.failed_on.add(error.worker)
         problem = str(error) if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
         if job.failures < _ATTEMPTS:
-            self.warn(f"Trying a pack of {cell} again: {problem}")
             self._submit(job)
+            self.warn(f"Trying a pack of {cell} again: {problem}")
         else:
             self.failures.append(f"{size} run(s) of {cell} failed {_ATTEMPTS} times: {problem}")
             job.checkpoint.save()

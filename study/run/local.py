@@ -2,17 +2,17 @@
 
 import multiprocessing
 import os
-import queue
 import signal
 import threading
-import traceback
+from collections.abc import Set
 from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import import_module
+from itertools import cycle, islice
 from multiprocessing import forkserver, util
 from multiprocessing.connection import Connection
 from typing import Any
 
-from study.run.tasks import OutOfMemory, Probe, Task
+from study.run.tasks import OutOfMemory, Probe, Task, TaskFailure
 from trimsgd.errors import Failure, InputError
 from trimsgd.hardware import Hardware
 
@@ -26,27 +26,29 @@ class LocalExecutor:
         self._device, self._workers = device, workers
         self._context = multiprocessing.get_context("forkserver")
         self._lifeline, self._held = self._context.Pipe(duplex=False)
-        self._pipes: dict[int, Connection] = {}
-        self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self._pipes: dict[str, Connection] = {}
+        self._busy: set[str] = set()
+        self._freed = threading.Condition()
         self._hardware: Hardware | None = None
         self._threads: ThreadPoolExecutor | None = None
 
     def hardware(self) -> Hardware:
         if self._hardware is None:
             self._start_server()
-            self._hardware = self._call(0, "hardware", self._device)
-            self._pipes.pop(0).close()  # looking at the GPUs has taken memory on each of them
+            self._hardware = self._call("0", "hardware", self._device)
+            self._pipes.pop("0").close()  # looking at the GPUs has taken memory on each of them
         return self._hardware
 
     def size(self) -> int:
         return self._workers or self.hardware().count
 
-    def submit(self, task: Task | Probe) -> "Future[Any]":
+    def submit(self, task: Task | Probe, avoid: Set[str] = frozenset()) -> "Future[Any]":
         if self._threads is None:
             self._threads = ThreadPoolExecutor(self.size())
-            for slot in range(self.size()):
-                self._idle.put(slot)
-        return self._threads.submit(self._work, task)
+        names = enumerate(islice(cycle(self.hardware().devices), self.size()), 1)
+        devices = {f"{number} ({device})": device for number, device in names}
+        wanted = {name: device for name, device in devices.items() if name not in avoid}
+        return self._threads.submit(self._work, task, wanted or devices)
 
     def close(self) -> None:
         self._held.close()
@@ -63,25 +65,30 @@ class LocalExecutor:
         finally:
             signal.signal(signal.SIGINT, handler)
 
-    def _work(self, task: Task | Probe) -> Any:
-        slot, devices = self._idle.get(), self.hardware().devices
+    def _work(self, task: Task | Probe, devices: dict[str, str]) -> Any:
+        """Give the task to the first of these workers that is free."""
+        with self._freed:
+            name = min(self._freed.wait_for(lambda: devices.keys() - self._busy))
+            self._busy.add(name)
         try:
-            return self._call(slot, "work", task, devices[slot % len(devices)])
+            return self._call(name, "work", task, devices[name], name)
         finally:
-            self._idle.put(slot)
+            with self._freed:
+                self._busy.remove(name)
+                self._freed.notify_all()
 
-    def _call(self, slot: int, function: str, *arguments: object) -> Any:
+    def _call(self, name: str, function: str, *arguments: object) -> Any:
         try:
-            if slot not in self._pipes:
-                self._pipes[slot], theirs = self._context.Pipe()
+            if name not in self._pipes:
+                self._pipes[name], theirs = self._context.Pipe()
                 with theirs:
                     self._context.Process(target=_serve, args=(theirs, self._lifeline)).start()
-            self._pipes[slot].send((function, arguments))
-            result = self._pipes[slot].recv()
+            self._pipes[name].send((function, arguments))
+            result = self._pipes[name].recv()
         except (EOFError, ConnectionError):
-            result = Failure("its worker process died, perhaps killed for lack of memory")
-        if isinstance(result, Failure):  # an error can spoil a CUDA context for good, so start afresh
-            self._pipes.pop(slot).close()
+            result = TaskFailure("its process died, perhaps killed for lack of memory", name)
+        if isinstance(result, Failure) and not isinstance(result, OutOfMemory):
+            self._pipes.pop(name).close()  # an error can spoil a CUDA context for good, so start afresh
         if isinstance(result, Exception):
             raise result
         return result
@@ -101,11 +108,10 @@ def _serve(pipe: Connection, lifeline: Connection) -> None:
 def _answer(function: str, arguments: tuple[object, ...]) -> object:
     try:
         return getattr(import_module(_WORKER), function)(*arguments)
-    except (InputError, OutOfMemory) as error:
-        return type(error)(str(error))
+    except (InputError, Failure) as error:
+        return error
     except Exception as error:
-        last = traceback.extract_tb(error.__traceback__)[-1]
-        return Failure(f"{type(error).__name__}: {error} ({last.filename}, line {last.lineno})")
+        return Failure(f"{type(error).__name__}: {error}")
 
 
 def _end_with(lifeline: Connection) -> None:

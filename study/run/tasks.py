@@ -1,11 +1,13 @@
 """What goes to a worker and what comes back. Workers keep nothing that a study needs."""
 
+from collections.abc import Set
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from trimsgd.data import HeldOut
+from trimsgd.errors import Failure
 from trimsgd.hardware import Hardware
 from trimsgd.outcome import Curves, Outcome
 from trimsgd.settings import Pack, Recipe, Run
@@ -33,16 +35,18 @@ class Task:
 
 @dataclass(frozen=True)
 class Probe:
-    """Try these runs for a few steps each."""
+    """Try these runs for a few steps each, and with `diagnose` the curvature measures too."""
 
     recipe: Recipe
     runs: tuple[Run, ...]
     source: Source
+    diagnose: bool
 
 
 class Spent(NamedTuple):
     """A worker's seconds on a task: in all, and in epochs, which leaves out loading and compiling."""
 
+    worker: str
     busy: float
     training: float
 
@@ -66,7 +70,18 @@ class Ended:
     spent: Spent
 
 
-class OutOfMemory(Exception):
+class TaskFailure(Failure):
+    """A task has failed on the worker of that name, through no fault in the input."""
+
+    def __init__(self, problem: str, worker: str) -> None:
+        super().__init__(problem, worker)
+        self.worker = worker
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}, on worker {self.worker}"
+
+
+class OutOfMemory(TaskFailure):
     """The pack does not fit on its GPU."""
 
 
@@ -79,8 +94,11 @@ class Executor(Protocol):
     def size(self) -> int:
         """How many workers there are just now."""
 
-    def submit(self, task: Task | Probe) -> "Future[Any]":
-        """Queue a task for the next free worker. It ends as `Paused` or `Ended`, and a probe as `Traits`."""
+    def submit(self, task: Task | Probe, avoid: Set[str] = frozenset()) -> "Future[Any]":
+        """Queue a task for the next free worker, but none in `avoid` unless that names them all.
+
+        It ends as `Paused` or `Ended`, and a probe as `Traits`.
+        """
 
     def close(self) -> None:
         """Drop the tasks that are left."""

@@ -3,13 +3,14 @@
 import functools
 import os
 import time
+import traceback
 from importlib import metadata
 
 import joblib
 import torch
 
 from study.folders import cache_folder, data_folder
-from study.run.tasks import Ended, OutOfMemory, Paused, Probe, Source, Spent, Task
+from study.run.tasks import Ended, OutOfMemory, Paused, Probe, Source, Spent, Task, TaskFailure
 from trimsgd import data, devices
 from trimsgd.errors import InputError
 from trimsgd.feed import Resident
@@ -32,29 +33,42 @@ def load(source: Source) -> "data.Split":
     return split
 
 
-def work(task: Task | Probe, device: str | None) -> Paused | Ended | Traits:
-    """Carry out a task on the first of the devices that `device` stands for."""
-    began, name = time.monotonic(), devices.resolve(device)[0]
-    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
-    devices.prepare(name)
-    if isinstance(task, Probe):
-        return probe(task.recipe, task.runs, _resident(task.source, name))
+def first_device(device: str | None) -> str:
+    """Where a worker trains that is given `device`."""
+    return devices.resolve(device)[0]
+
+
+def work(task: Task | Probe, device: str | None, name: str) -> Paused | Ended | Traits:
+    """Carry out a task as the worker `name`. Only `InputError` and `TaskFailure` are raised."""
     try:
-        training = Training(task.pack, _resident(task.source, name), task.checkpoint)
-        ready = time.monotonic()
+        return _work(task, first_device(device), name)
+    except InputError as error:
+        raise InputError(str(error)) from None
+    except Exception as error:
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        kind = OutOfMemory if isinstance(error, torch.OutOfMemoryError) else TaskFailure
+        raise kind(f"{type(error).__name__}: {error} ({last.filename}, line {last.lineno})", name) from None
 
-        def spent() -> Spent:
-            return Spent(time.monotonic() - began, time.monotonic() - ready)
 
-        while True:
-            before = time.monotonic()
-            training.advance()
-            if training.done:
-                return Ended(training.outcomes(), _provenance(name), spent())
-            if 2 * time.monotonic() - before - began > task.seconds and (checkpoint := training.checkpoint()):
-                return Paused(training.curves(), checkpoint, len(training.history), spent())
-    except torch.OutOfMemoryError as error:
-        raise OutOfMemory(str(error)) from None
+def _work(task: Task | Probe, device: str, name: str) -> Paused | Ended | Traits:
+    began = time.monotonic()
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
+    devices.prepare(device)
+    if isinstance(task, Probe):
+        return probe(task.recipe, task.runs, _resident(task.source, device), task.diagnose)
+    training = Training(task.pack, _resident(task.source, device), task.checkpoint)
+    ready = time.monotonic()
+
+    def spent() -> Spent:
+        return Spent(name, time.monotonic() - began, time.monotonic() - ready)
+
+    while True:
+        before = time.monotonic()
+        training.advance()
+        if training.done:
+            return Ended(training.outcomes(), _provenance(device), spent())
+        if 2 * time.monotonic() - before - began > task.seconds and (checkpoint := training.checkpoint()):
+            return Paused(training.curves(), checkpoint, len(training.history), spent())
 
 
 @functools.lru_cache(maxsize=3)

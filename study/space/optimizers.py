@@ -93,7 +93,8 @@ def _rule(label: str, entry: Node) -> tuple[str, bool]:
     key = f"optimizers.{label}"
     entries = entry.value if isinstance(entry.value, dict) else {}
     given = next((node for typed, node in entries.items() if find(typed, ("rule",))), None)
-    if ":" in (typed := values.text(given, f"{key}.rule") if given else label):
+    typed = values.text(given, f"{key}.rule") if given else label
+    if ":" in typed or (given and "." in typed):
         return own_code.reference(given or entry, f"{key}.rule", typed), False
     name = values.word(given, f"{key}.rule", _RULE_NAMES) if given else find(label, _RULE_NAMES)
     if name is None:

@@ -66,6 +66,8 @@ def keywords(entry: Node, key: str, shared: dict[str, Node]) -> tuple[Node, dict
     given = entry.value if isinstance(entry.value, dict) else {}
     own = {name: node for name, node in given.items() if not find(name, ("rule", *COMMON))}
     for name, node in own.items():
+        if name.endswith(")"):
+            node.refuse(key, "within braces a comma ends the value, so write a tuple as [[0.9, 0.99]].")
         if not name.isidentifier():
             node.refuse(f"{key}.{name}", "this cannot be a keyword argument's name.")
     for name in shared.keys() - COMMON.keys() - own.keys():

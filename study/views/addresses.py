@@ -5,14 +5,18 @@ from urllib.parse import unquote, urlsplit
 
 from trimsgd.errors import InputError
 
-_PASSWORD = re.compile(r"://[^:/]*:(.+)@|[?&]\w*password=([^&]+)")
+_SECRET = re.compile(r"://[^:/]*(:)(.+)(@)|(\w*password=)([^&]+)()|^\s*https?(://)([^:/]+)(@)")
 
 
 def redact(text: str, uri: str | None) -> str:
-    """`text` without the password that `uri` holds. `redact(uri, uri)` is fit to print or store."""
-    for found in _PASSWORD.finditer(uri or ""):
-        password = found[1] or found[2]
-        text = text.replace(password, "***").replace(unquote(password), "***")
+    """`text` without the password or token that `uri` holds. `redact(uri, uri)` is fit to print or store.
+
+    It is masked only where it stands as one: masking a password `postgres` everywhere would give it away.
+    """
+    for found in _SECRET.finditer(uri or ""):
+        before, secret, after = (part for part in found.groups() if part is not None)
+        for spelling in (secret, unquote(secret)):
+            text = text.replace(before + spelling + after, f"{before}***{after}")
     return text
 
 

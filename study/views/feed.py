@@ -93,7 +93,8 @@ class Feed(Generic[Item]):
         while self._thread.is_alive() and time.monotonic() < self._pulsed + BUSY_SECONDS:
             self._thread.join(0.1)
         return self._problem and (
-            f"{self._store} is not up to date: {self._problem}. No result is lost; a launch catches it up."
+            f"{self._store} is not up to date: {self._problem}. No result is lost: once that is mended, "
+            "a launch catches it up."
         )
 
     def stop(self, at: float) -> None:

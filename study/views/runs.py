@@ -32,7 +32,7 @@ class TrackedRun:
     name: str
     started: float
     ended: float | None = None
-    status: Literal["RUNNING", "FINISHED", "FAILED"] = "FINISHED"
+    status: Literal["RUNNING", "FINISHED", "FAILED", "KILLED"] = "FINISHED"
     params: Mapping[str, object] = field(default_factory=dict)
     tags: Mapping[str, object] = field(default_factory=dict)
     curves: Mapping[str, Mapping[int, float]] = field(default_factory=dict)

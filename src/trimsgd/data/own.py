@@ -75,6 +75,10 @@ def assemble(x: Parts, y: Parts, names: tuple[str, ...], notes: list[str]) -> Da
         for parts in (x, y)
     )
     held = len(y.get("validation", ()))
+    notes = [*notes, f"Its {len(names):,} classes are {listing(names)}."]
+    seen = {hash(example.tobytes()) for example in train_x}
+    if repeats := sum(hash(example.tobytes()) in seen for example in x["test"]):
+        notes.append(f"{repeats:,} of its {len(x['test']):,} test inputs are also among the training inputs.")
     return Dataset(train_x, train_y, x["test"], y["test"], len(names), held, names, tuple(notes))
 
 

@@ -8,6 +8,7 @@ from torch.func import functional_call
 
 from trimsgd import draws
 from trimsgd.errors import InputError
+from trimsgd.own.references import blaming
 
 
 class ModuleNetwork:
@@ -19,12 +20,19 @@ class ModuleNetwork:
         self, kind: type, shape: Sequence[int], classes: int, seed: int, device: torch.device
     ) -> None:
         draws.seed_torch(seed, draws.Purpose.WEIGHTS)
-        self.module: nn.Module = kind(tuple(shape), classes).eval()
+        with blaming(
+            f"A model is built as Class(shape, classes), but {kind.__name__}({(*shape,)}, {classes})"
+        ):
+            self.module: nn.Module = kind(tuple(shape), classes).eval()
         with torch.no_grad():
             output = self.module(torch.zeros(2, *shape))  # which also gives lazy layers their parameters
         if not isinstance(output, Tensor) or output.shape != (2, classes):
             got = list(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
             raise InputError(f"For 2 examples, {kind.__name__} returns {got}, not logits [2, {classes}].")
+        if output.min() > 0 and torch.allclose(output.sum(1).float(), torch.ones(2)):
+            raise InputError(
+                f"{kind.__name__} returns probabilities, not logits. Leave out its last softmax."
+            )
         self.module.to(device)
         self._parameters = {name: p for name, p in self.module.named_parameters() if p.requires_grad}
         if not self._parameters:
@@ -66,5 +74,7 @@ class ModuleNetwork:
             self.module.train(training)
         named = zip(self._parameters, weights, self.shapes, strict=True)
         tensors = {name: weight.view(shape) for name, weight, shape in named} | buffers
+        # A copy in the usual strides: the module may change its input, or `view` what it makes of it.
+        batch = x[0].to(torch.float32, copy=True, memory_format=torch.contiguous_format)
         with torch.autocast(x.device.type, torch.bfloat16, enabled=x.dtype == torch.bfloat16):
-            return functional_call(self.module, tensors, (x[0].float(),)).float().mT[None]
+            return functional_call(self.module, tensors, (batch,)).float().mT[None]

@@ -3,6 +3,7 @@
 import ast
 import inspect
 from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 from torch import Tensor, nn
 
@@ -22,23 +23,33 @@ class TorchUpdate:
     ) -> None:
         self._views = [weight.view(shape) for weight, shape in zip(weights, shapes, strict=True)]
         self._parameters = [nn.Parameter(view) for view in self._views]
-        accepted = _keywords(kind)
+        accepted = keywords_of(kind)
         keywords = {name: _literal(value) for name, value in run.options.items()}
-        for name in keywords.keys() - accepted:
-            raise InputError(f"{kind.__name__} takes no keyword `{name}`. {suggest(name, accepted)}")
+        for name, value in keywords.items():
+            if name not in accepted and not _passes_on(kind, self._views, {"lr": run.lr} | keywords):
+                raise InputError(f"{kind.__name__} takes no keyword `{name}`. {suggest(name, accepted)}")
+            if isinstance(accepted.get(name), tuple) and isinstance(value, int | float):
+                example = list(accepted[name])
+                raise InputError(f"`{name}` is a tuple, and a list means a choice. Write it as [{example}].")
         self._decay = 0.0 if "weight_decay" in accepted else run.weight_decay
         if "weight_decay" in accepted:
             keywords["weight_decay"] = run.weight_decay
         self.optimizer = kind(self._parameters, lr=run.lr, **keywords)
-        self._rates = [group["lr"] / run.lr for group in self.optimizer.param_groups]
         self._tie()
         takes_closure = "closure" in inspect.signature(self.optimizer.step).parameters
         self._needs_closure = None if takes_closure else False  # the first step settles it
 
-    def set_rate(self, lr: float) -> None:
-        """Follow the schedule, keeping any ratio that the optimizer has put between its groups."""
-        for group, ratio in zip(self.optimizer.param_groups, self._rates, strict=True):
-            group["lr"] = lr * ratio
+    def scale_rate(self, factor: float) -> None:
+        """Follow the schedule, on top of whatever the optimizer itself does to its groups' rates."""
+        for group in self.optimizer.param_groups:
+            if "lr" in group:
+                group["lr"] = group["lr"] * factor
+
+    def switch(self, mode: Literal["train", "eval"]) -> None:
+        """Schedule-free optimizers have these two methods, and are evaluated at other weights."""
+        if all(callable(getattr(self.optimizer, name, None)) for name in ("train", "eval")):
+            getattr(self.optimizer, mode)()
+            self._tie()
 
     def step(self, gradients: list[Tensor], again: Gradients) -> None:
         """Update on `gradients`. An optimizer that demands a closure gets one over the same batch."""
@@ -73,16 +84,31 @@ class TorchUpdate:
             parameter.grad = gradient.add(parameter.detach(), alpha=self._decay) if self._decay else gradient
 
 
-def _keywords(kind: type) -> list[str]:
-    """Those that the constructor names, and its bases' as far as `**keywords` may pass them on."""
-    names: list[str] = []
+def keywords_of(kind: type) -> dict[str, Any]:
+    """With their defaults, those that the constructor names, and its bases' that `**keywords` may reach."""
+    found: dict[str, Any] = {}
     for base in kind.__mro__[:-2]:
         if "__init__" in vars(base):
             parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[2:]
-            names += [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+            named = (p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
+            found = {p.name: p.default for p in named} | found
             if all(p.kind != p.VAR_KEYWORD for p in parameters):
                 break
-    return names
+    return found
+
+
+def _passes_on(kind: type, weights: Sequence[Tensor], keywords: dict[str, object]) -> bool:
+    """Whether these keywords get to something that knows them, such as an inner optimizer. Where any name
+    is accepted, a misspelt one would silently do nothing."""
+
+    def accepts(**given: object) -> bool:
+        try:
+            kind([nn.Parameter(weight.clone()) for weight in weights], **given)
+        except TypeError:
+            return False
+        return True
+
+    return accepts(**keywords) and not accepts(**keywords, no_such_keyword=0)
 
 
 def _literal(value: Value) -> object:

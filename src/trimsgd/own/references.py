@@ -3,19 +3,16 @@
 import functools
 import hashlib
 import importlib
-import importlib.util
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from modulefinder import ModuleFinder
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from trimsgd.errors import InputError
+from trimsgd.own.sources import Sources
 
-_PACKAGE = 5  # how `modulefinder` marks a folder
 _folders: set[str] = set()  # those put on `sys.path` so far
 _imported: dict[str, str] = {}  # by package, the hash of its source when this process imported it
 
@@ -32,13 +29,13 @@ def absolute(name: str, folder: str) -> str:
 
 
 def source_hash(reference: str) -> str:
-    """The class's name with a hash of its source: a file and the files beside it that it imports, or a whole
-    installed package. PyTorch's own classes, like the built-in rules, go by their name alone."""
+    """The class's name with a hash of its source: see `Sources`. PyTorch's own classes, like the built-in
+    rules, go by their name alone."""
     place, _, attribute = reference.rpartition(":")
     if place.partition(".")[0] == "torch" and not place.endswith(".py"):
         return reference
     digest = hashlib.sha256()
-    for path in _files(place):
+    for path in _sources(place).files:
         digest.update(hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).digest())
     return f"{Path(place).name}:{attribute}@{digest.hexdigest()[:32]}"
 
@@ -52,6 +49,11 @@ def load(reference: str, expected: str | None, *bases: type) -> type:
     place, _, attribute = reference.rpartition(":")
     with blaming(f"Importing {place}"):
         module = _import(place, source.partition("@")[2])
+    if source != reference and (stray := next(_sources(place).strays(), None)):
+        raise InputError(
+            f"{place} imports {stray}, where an edit would go unnoticed and leave stale results. Put that "
+            "module or its package in the same folder (a symbolic link will do), or install it without -e."
+        )
     found = getattr(module, attribute, None)
     if not (isinstance(found, type) and issubclass(found, bases)) or found in bases:
         kinds = " or ".join(base.__name__ for base in bases)
@@ -83,46 +85,9 @@ def blaming(activity: str) -> Iterator[None]:
         raise InputError(f"{activity} failed with {type(error).__name__}: {error}{where}") from None
 
 
-class _Finder(ModuleFinder):
-    """Also enters folders without an `__init__.py`, on which the standard one fails."""
-
-    def find_module(self, name: str, path: str | None, parent: Any = None) -> Any:
-        for folder in (Path(place, name) for place in path or self.path):
-            if folder.is_dir() and not folder.with_suffix(".py").exists():
-                return None, str(folder), ("", "", _PACKAGE)
-        return super().find_module(name, path, parent)
-
-    def load_package(self, fqname: str, pathname: str) -> Any:
-        if Path(pathname, "__init__.py").exists():
-            return super().load_package(fqname, pathname)
-        package: Any = self.add_module(fqname)
-        package.__path__ = [pathname]
-        return package
-
-
-def _local_modules(place: str) -> dict[str, Path]:
-    """The file itself, and the files in and below its folder that it imports, by the modules' names."""
-    if not Path(place).is_file():
-        raise InputError(f"There is no file {place}. Paths are relative to the space file.")
-    finder = _Finder([str(Path(place).parent)])
+def _sources(place: str) -> Sources:
     with blaming(f"Reading {place}"):
-        finder.run_script(place)
-    files = {name: getattr(module, "__file__", None) for name, module in finder.modules.items()}
-    return {name: Path(file) for name, file in files.items() if file}
-
-
-def _files(place: str) -> list[Path]:
-    if place.endswith(".py"):
-        return sorted(set(_local_modules(place).values()))
-    package = place.partition(".")[0]
-    spec = importlib.util.find_spec(package)
-    if spec is None:
-        raise InputError(
-            f"No package `{package}` is installed. For a file of yours, write `{package}.py:...`."
-        )
-    if folders := spec.submodule_search_locations:
-        return sorted(path for folder in folders for path in Path(folder).rglob("*.py"))
-    return [Path(spec.origin)] if spec.has_location and spec.origin else []
+        return Sources(place)
 
 
 def _import(place: str, source: str) -> ModuleType:
@@ -131,7 +96,7 @@ def _import(place: str, source: str) -> ModuleType:
         if _imported.setdefault(place.partition(".")[0], source) != source:
             raise InputError(f"{place} has changed since this worker imported it. Restart the workers.")
         return importlib.import_module(place)
-    local = {name.partition(".")[0] for name in _local_modules(place)} - {"__main__"}
+    local = {name.partition(".")[0] for name in _sources(place).modules} - {"__main__"}
     for name in [name for name in sys.modules if name.partition(".")[0] in local]:
         del sys.modules[name]
     sys.dont_write_bytecode = True  # cached bytecode goes by size and second, and can miss a quick edit
@@ -141,5 +106,12 @@ def _import(place: str, source: str) -> ModuleType:
     _folders.add(folder)
     module = sys.modules[f"own_{Path(place).stem}"] = ModuleType(f"own_{Path(place).stem}")
     module.__file__ = place
-    exec(compile(Path(place).read_bytes(), place, "exec"), vars(module))
+    try:
+        exec(compile(Path(place).read_bytes(), place, "exec"), vars(module))
+    except ImportError as error:
+        if error.name in (None, Path(folder).name):
+            error.msg += (
+                ". Imports start at the file's folder; name a class in a package as `package.module:Class`"
+            )
+        raise
     return module
