@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simulation import Design, simulate
+from study.report import words
 from study.report.words import answers
 from study.results import Results, stats
 from study.space.schema import Range, Search
@@ -79,7 +80,7 @@ def test_pairing_finds_a_small_steady_gap_and_not_an_unsteady_one(tmp_path):
     found = results(tmp_path, plain("a", "b", "c"), spaced)
     assert column(found, "mean_test_loss_verdict") == {"a": "best", "b": "worse", "c": "tied"}
     assert column(found, "test_accuracy_verdict") == {"a": "best", "b": "worse", "c": "tied"}
-    assert "No clear winner" in answers(found)[0][1] and "lead over c from" in answers(found)[0][1]
+    assert "No clear winner" in answers(found)[0][1] and "apart from c." in answers(found)[0][1]
     assert found.ranks.set_index("optimizer").mean_rank.to_dict() == {"a": 1, "b": 3, "c": 2}
     chance = found.improvement.set_index(["optimizer", "over"]).probability
     assert (chance["a", "b"], chance["a", "c"], chance["c", "a"]) == pytest.approx((1, 0.6, 0.4))
@@ -177,6 +178,14 @@ def test_flags_name_edges_that_could_be_widened_and_smaller_budgets(tmp_path):
         ("b", "lr = 0.01 is at the high end of its range"),
         ("b", "had 3 of the 6 trials of a rival"),
     ]
+
+
+def test_a_win_under_another_schedule_says_so(tmp_path):
+    schedules = {"a": ("sigmoid",), "b": ("constant",), "c": ("constant", "sigmoid")}
+    found = results(tmp_path, {label: optimizer(lr_schedule=own) for label, own in schedules.items()}, spaced)
+    assert list(found.flags.optimizer[found.flags.flag == "schedule"]) == ["b"]
+    assert answers(found)[0][1].endswith("Mind that b ran under another lr_schedule than a.")
+    assert words.settings(found.cells[1], found.cells[1].winner).endswith("lr_schedule=constant")
 
 
 def test_a_setting_named_like_a_column_does_not_replace_it(tmp_path):

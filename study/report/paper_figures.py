@@ -78,7 +78,15 @@ def _one_rule(group: list[CellResult]) -> list[_Scored]:
         ]
         rule = result.space.optimizers[result.cell.optimizer].rule
         by_rule.setdefault(rule, []).extend(scored for scored in trials if math.isfinite(scored.score))
-    return max(by_rule.values(), key=lambda trials: len({scored.treatment for scored in trials}), default=[])
+
+    def variety(trials: list[_Scored]) -> tuple[bool, int]:
+        return _trimmed(trials), len({scored.treatment for scored in trials})
+
+    return max(by_rule.values(), key=variety, default=[])
+
+
+def _trimmed(trials: list[_Scored]) -> bool:
+    return any(scored.trial.settings["trim"] for scored in trials)
 
 
 def _rule(trials: list[_Scored]) -> str:
@@ -189,7 +197,9 @@ def _noise_curves(results: Results, trials: list[_Scored]) -> tuple[str, Chart] 
     return _rule(trials), _loss_curves(results, named, range(len(named)))
 
 
-def _treatment_curves(results: Results, trials: list[_Scored]) -> tuple[str, Chart]:
+def _treatment_curves(results: Results, trials: list[_Scored]) -> tuple[str, Chart] | None:
+    if not _trimmed(trials):
+        return None
     best = _best_by(trials, lambda scored: scored.treatment)
     named = {name: best[name] for name in _TREATMENTS if name in best}
     return _rule(trials), _loss_curves(results, named, map(_TREATMENTS.index, named))

@@ -10,19 +10,13 @@ from study.results.cells import CellResult
 from study.results.stats import MIN_SEEDS
 from study.space import to_yaml
 
-_FLAGS = {
-    "edge": ("a winner at the edge of its range", "a wider range might do better"),
-    "budget": ("an unequal budget", "the first figure under Tuning compares equal numbers of trials"),
-    "diverged": ("diverged runs", "a trial with a diverged seed cannot win"),
-}
-
 
 def report_page(results: Results) -> str:
     """The study's report.html."""
     space = results.space
     mean, minimum, winners = tables.best_of(results)
     sections: dict[str, list[Block]] = {
-        "Answer": [Items(words.answers(results)), tables.caption(results, _flag_count(results))],
+        "Answer": [Items(words.answers(results)), tables.caption(results, words.cautions(results))],
         "What is missing": _missing(results),
         "Test loss": [mean, minimum, *study_figures.seeds(results), *paper_figures.winners_curves(results)],
         "Accuracy and calibration": _other_measures(results),
@@ -54,16 +48,6 @@ def report_page(results: Results) -> str:
         for title, blocks in sections.items()
     ]
     return render_page(f"Study: {space.name}", shown, " · ".join(facts))
-
-
-def _flag_count(results: Results) -> str:
-    cells = results.flags.drop_duplicates(["dataset", "model", "optimizer", "flag"]).flag.value_counts()
-    found = [
-        f"{phrase} in {words.counted(cells[flag], 'cell')}"
-        for flag, (phrase, _) in _FLAGS.items()
-        if flag in cells
-    ]
-    return f"Flagged below: {words.listed(found)}." if found else ""
 
 
 def _missing(results: Results) -> list[Block]:
@@ -124,9 +108,11 @@ def _flags(results: Results) -> list[Block]:
     if flags.empty:
         if not any(result.searched for result in results.cells):
             return []
-        return ["No winner lies at the edge of its range, no budgets are unequal and no run has diverged."]
+        return [
+            "No winner lies at the edge of its range, budgets and schedules are equal, and no run diverged."
+        ]
     blocks: list[Block] = []
-    for flag, (phrase, meaning) in _FLAGS.items():
+    for flag, (phrase, meaning) in words.FLAGS.items():
         by_cell = flags[flags.flag == flag].groupby(["dataset", "model", "optimizer"], sort=False).detail
         if rows := [[*cell, "; ".join(details)] for cell, details in by_cell]:
             header = ["Data set", "Model", "Optimizer", "Finding"]

@@ -171,8 +171,11 @@ def curvature(results: Results) -> list[Figure]:
                 for result, x in zip(cells, values, strict=True)
             ]
             if any(np.isfinite(x).any() for x in values):
-                log = not any((x <= 0).any() for x in values)
-                panels[name] = chart(traces, axis(name, log=log), axis("mean test loss"))
+                low, high = (extreme(np.concatenate(values)) for extreme in (np.nanmin, np.nanmax))
+                log = 0 < 30 * low < high  # over a shorter span, its labels would crowd
+                panels[name] = chart(
+                    traces, axis(name, log=log, dtick=1) if log else axis(name), axis("mean test loss")
+                )
         caption = (
             f"{words.task(key)}: curvature at the end of training against test loss, a dot per winner's seed."
         )

@@ -61,7 +61,7 @@ def best_of(results: Results) -> list[Table]:
     ]
     header = ["Data set", "Model", "Optimizer", "Winning settings", "Mean test loss"]
     return [
-        overview(results, "mean_test_loss", mean, legend(results)),
+        overview(results, "mean_test_loss", mean, legend(results), words.cautions(results)),
         overview(results, "min_test_loss", "Minimum test loss, over all of the winner's epochs and seeds."),
         Table(
             caption(results, "Winning settings, and the budget that each optimizer had."),

@@ -37,7 +37,9 @@ def print_table(results: Results, console: Console) -> None:
         for part in ("", _text(title, "bold"), table, "", _text(answer)):
             console.print(part)
     console.print()
-    console.print(_text(tables.caption(results, tables.legend(results, best="*")), "dim"))
+    console.print(
+        _text(tables.caption(results, tables.legend(results, best="*"), words.cautions(results)), "dim")
+    )
 
 
 def _text(text: str, style: str = "") -> Text:

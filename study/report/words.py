@@ -8,12 +8,22 @@ import pandas as pd
 from study.results import Results
 from study.results.cells import CellResult
 from study.results.compare import decided, ranking
+from study.results.flags import untried_schedule
 from study.results.stats import MIN_SEEDS
-from study.trials import Trial
-from trimsgd.settings import Value
+from study.trials import Cell, Trial
+from trimsgd.settings import COMMON, Value
 
 _HEADLINE_SETTINGS = ("lr", "noise", "trim")
 _OTHER_MEASURES = {"test_accuracy": "In accuracy", "scaled_test_loss": "After temperature scaling"}
+FLAGS = {
+    "edge": ("a winner at the edge of its range", "a wider range might do better"),
+    "budget": ("an unequal budget", "the first figure under Tuning compares equal numbers of trials"),
+    "schedule": (
+        "another lr_schedule than the best's",
+        "that alone can make the gap, so give all the same choice",
+    ),
+    "diverged": ("diverged runs", "a trial with a diverged seed cannot win"),
+}
 
 
 def number(value: float, half_width: float = math.nan, decimals: int | None = None) -> str:
@@ -51,10 +61,12 @@ def setting(value: Value) -> str:
 
 
 def settings(result: CellResult, trial: Trial | None) -> str:
-    """The trial's η, P and Q, and whatever else the search varied."""
+    """The trial's η, P and Q, and any other setting that its search varied or that rivals differ in."""
     if trial is None:
         return "-"
-    names = dict.fromkeys([*_HEADLINE_SETTINGS, "trim_schedule", *result.varied])
+    rivals = result.space.optimizers.values()
+    unequal = (name for name in COMMON if len({rival.settings[name] for rival in rivals}) > 1)
+    names = dict.fromkeys([*_HEADLINE_SETTINGS, "trim_schedule", *unequal, *result.varied])
     if not trial.settings["trim"]:
         del names["trim_schedule"]
     return " ".join(f"{name}={setting(trial.settings[name])}" for name in names)
@@ -73,6 +85,15 @@ def progress(results: Results) -> str:
     return f"Unfinished: work is left in {left} of {counted(len(results.cells), 'cell')}." if left else ""
 
 
+def cautions(results: Results) -> str:
+    """How many cells have each flag; empty if none has any."""
+    cells = results.flags.drop_duplicates([*Cell._fields, "flag"]).flag.value_counts()
+    found = [
+        f"{what} in {counted(cells[flag], 'cell')}" for flag, (what, _) in FLAGS.items() if flag in cells
+    ]
+    return f"The report flags {listed(found)}." if found else ""
+
+
 def answers(results: Results) -> list[tuple[str, str]]:
     """For each data set and model, its name and who won, by how much, and whether that is seed noise."""
     return [(f"{task(key)}:", " ".join(_answer(results, group))) for key, group in results.groups.items()]
@@ -87,6 +108,8 @@ def _answer(results: Results, group: list[CellResult]) -> Iterable[str]:
     if len(order) > 1:
         yield from _contest(results, order)
         yield from _reversals(results, order)
+        if others := [result.cell.optimizer for result in order if untried_schedule(result, group)]:
+            yield f"Mind that {listed(others)} ran under another lr_schedule than {order[0].cell.optimizer}."
     elif order:
         loss = number(order[0].values("mean_test_loss").mean())
         yield f"{order[0].cell.optimizer} reached a mean test loss of {loss}, with no rival."
@@ -106,7 +129,7 @@ def _contest(results: Results, order: list[CellResult]) -> Iterable[str]:
         yield f"With {counted(seeds, 'seed')} there is no telling whether that is more than seed noise."
     elif tied:
         yield f"No clear winner. {best} has the lowest mean test loss, {facts},"
-        yield f"but {seeds} seeds cannot tell its lead over {listed(tied)} from seed noise."
+        yield f"but {seeds} seeds cannot tell it apart from {listed(tied)}."
     else:
         yield f"{best} wins with a mean test loss of {facts}."
         yield f"Its lead over every rival is more than seed noise ({seeds} paired seeds)."

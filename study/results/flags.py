@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from study.results.cells import CellResult, Groups
+from study.results.compare import decided, ranking
 from study.space.schema import Domain, Range
 from study.trials import Cell
 from trimsgd.settings import COMMON, RULES, Number, Value
@@ -15,7 +16,7 @@ _MARGIN = 0.05
 
 
 def flags_frame(groups: Groups) -> pd.DataFrame:
-    """A row per flag: `edge`, `budget` or `diverged`, with a phrase that explains it."""
+    """A row per flag: `edge`, `budget`, `schedule` or `diverged`, with a phrase that explains it."""
     rows = []
     for group in groups.values():
         most = max((len(result.trials) for result in group if result.searched), default=0)
@@ -25,9 +26,23 @@ def flags_frame(groups: Groups) -> pd.DataFrame:
                 rows.append(
                     (*result.cell, "budget", f"had {len(result.trials)} of the {most} trials of a rival")
                 )
+            if schedule := untried_schedule(result, group):
+                rows.append(
+                    (*result.cell, "schedule", f"could not try the best one's lr_schedule, {schedule}")
+                )
             if result.diverged_runs:
                 rows.append((*result.cell, "diverged", _divergence(result)))
     return pd.DataFrame(rows, columns=[*Cell._fields, "flag", "detail"])
+
+
+def untried_schedule(result: CellResult, group: list[CellResult]) -> Value | None:
+    """The learning-rate schedule of the group's best, if the search of `result` did not have it."""
+    order = ranking(group, "mean_test_loss") if decided(group) else []
+    if not order or order[0].winner is None:
+        return None
+    schedule = order[0].winner.settings["lr_schedule"]
+    choices = result.space.optimizers[result.cell.optimizer].settings["lr_schedule"]
+    return None if schedule in choices else schedule
 
 
 def _divergence(result: CellResult) -> str:
