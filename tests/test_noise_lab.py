@@ -146,7 +146,7 @@ def test_an_interruption_leaves_no_mlflow_run_running(tmp_path):
         experiments.run_fashion(
             SHORT, Interrupted("fashion", SHORT, tmp_path, "cpu", Console(quiet=True)), pictures()
         )
-    assert [run.info.status for run in mlflow_runs(tmp_path, "noise-fashion", "")] == ["FAILED"]
+    assert [run.info.status for run in mlflow_runs(tmp_path, "noise-fashion", "")] == ["KILLED"]
 
 
 def test_a_diverged_dynamics_is_reported_as_such(tmp_path):

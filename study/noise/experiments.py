@@ -24,7 +24,8 @@ def run_toy(settings: Toy, record: Record) -> None:
         [(name, test.statistic, *test.proportion_ci(), test.n) for name, test in tests.items()],
         columns=["dynamics", "success_rate", "success_low", "success_high", "runs"],
     )
-    sections = figures.toy_sections(results, {name: escape.path for name, escape in escapes.items()})
+    results["diverged"] = [escape.diverged for escape in escapes.values()]
+    sections = figures.toy_sections(results, escapes)
     files = record.publish(
         "Escaping a sharp minimum", figures.toy_summary(results), sections, results=results
     )
@@ -58,9 +59,10 @@ def run_fashion(settings: Fashion, record: Record, data: Dataset) -> None:
             progress.update(task, description="Eigenvalues")
             spectrum = pd.DataFrame(enumerate(lab.spectrum(), 1), columns=["rank", "eigenvalue"])
             progress.advance(task)
-    except BaseException:
+    except BaseException as error:
         if rows:
-            record.track(pd.DataFrame(rows), "dynamics", "step", "FAILED")
+            interrupted = isinstance(error, KeyboardInterrupt)
+            record.track(pd.DataFrame(rows), "dynamics", "step", "KILLED" if interrupted else "FAILED")
         raise
     results = pd.DataFrame(rows)
     summary = figures.fashion_summary(results, settings)

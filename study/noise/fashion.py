@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from study.files import replacing
+from study.files import read_archive, replacing
 from study.noise import convnet
 from study.noise.seeding import stream
 from study.noise.settings import Fashion
@@ -64,7 +64,7 @@ class Lab:
 
     def _saved(self, name: str, compute: Callable[[], dict[str, Any]]) -> dict[str, np.ndarray]:
         path = self.folder / f"{name}.npz"
-        if not path.exists():
+        if not read_archive(path):
             arrays = compute()
             with replacing(path) as file:
                 np.savez(file, **arrays)

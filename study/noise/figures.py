@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 import pandas as pd
 import torch
-from torch import Tensor
 
 from study.noise import toy
 from study.noise.fashion import START
@@ -15,6 +14,7 @@ from study.report.page import COLOURS, Figure, Section, Table
 from trimsgd.dynamics_names import NAMES
 
 _TRACES = "Tr(HΣ), solid, and its isotropic equivalent Tr H·Tr Σ/D, dotted"
+_DOTS = 100
 
 
 def _estimate(row: pd.Series, column: str) -> str:
@@ -39,9 +39,14 @@ def _both_traces(name: str, index: int, rows: pd.DataFrame, x: str) -> list[Trac
 def toy_summary(results: pd.DataFrame) -> Table:
     return Table(
         f"The share of {results.runs.iloc[0]:,} runs that end in the flat minimum; exact 95% intervals.",
-        ["dynamics", "success", "interval"],
+        ["dynamics", "success", "interval", "diverged"],
         [
-            [row.dynamics, f"{row.success_rate:.1%}", f"{row.success_low:.1%} to {row.success_high:.1%}"]
+            [
+                row.dynamics,
+                f"{row.success_rate:.1%}",
+                f"{row.success_low:.1%} to {row.success_high:.1%}",
+                f"{row.diverged:,}",
+            ]
             for row in results.itertuples()
         ],
     )
@@ -62,13 +67,18 @@ def _contours() -> Trace:
     }
 
 
-def toy_sections(results: pd.DataFrame, paths: Mapping[str, Tensor]) -> list[Section]:
+def toy_sections(results: pd.DataFrame, escapes: Mapping[str, toy.Escapes]) -> list[Section]:
     contours, panels = _contours(), {}
-    for index, (name, path) in enumerate(paths.items()):
-        w1, w2 = path.T.tolist()
-        end = trace(name, index, w1[-1:], w2[-1:], "markers", marker={"color": "black", "symbol": "circle"})
+    for index, (name, escape) in enumerate(escapes.items()):
+        (w1, w2), (end1, end2) = escape.path.T.tolist(), escape.ends[:_DOTS].T.tolist()
+        path = trace(name, index, w1, w2, line={"width": 0.8})
+        dots = {"color": "black", "symbol": "circle", "size": 3}
         panels[name] = chart(
-            [contours, trace(name, index, w1, w2, line={"width": 0.8}), end],
+            [
+                contours,
+                path,
+                trace(name, index, end1, end2, "markers", marker=dots),
+            ],
             axis("w₁", range=[-2.5, 2.5], constrain="domain"),
             axis("w₂", range=[-2.5, 2.5], constrain="domain", scaleanchor="x"),
             showlegend=False,
@@ -86,8 +96,8 @@ def toy_sections(results: pd.DataFrame, paths: Mapping[str, Tensor]) -> list[Sec
     }
     rates = chart([bars], axis(""), axis("success rate", tickformat=".0%"), showlegend=False)
     caption = (
-        "The first run of each dynamics over the contours of the loss. It starts in the sharp minimum at "
-        "(1, 1) and ends at the dot. The flat minimum is at (-1, -1)."
+        f"The first run's path, and dots where the first {min(_DOTS, results.runs.iloc[0])} runs end, over "
+        "the contours of the loss. All start in the sharp minimum at (1, 1). The flat one is at (-1, -1)."
     )
     return [
         Section("Trajectories", [Figure(caption, panels, columns=4)]),
@@ -166,7 +176,7 @@ def fashion_sections(results: pd.DataFrame, spectrum: pd.DataFrame, branch: int)
             _both_traces("sgd", 0, sgd, "step"), axis("trace", log=True, dtick=1), showlegend=False
         ),
     }
-    accuracy = axis("test accuracy", tickformat=".0%")
+    accuracy = axis("test accuracy", tickformat=".1~%")
     later = results.test_accuracy[results.step >= branch]
     if later.notna().any():  # leave out the first climb, which would flatten the differences
         accuracy["range"] = [later.min() - 0.02, results.test_accuracy.max() + 0.01]

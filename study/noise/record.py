@@ -42,7 +42,7 @@ class Record:
         results: pd.DataFrame,
         by: str,
         step: str | None,
-        status: Literal["RUNNING", "FINISHED", "FAILED"],
+        status: Literal["RUNNING", "FINISHED", "FAILED", "KILLED"],
         artifacts: tuple[Path, ...] = (),
     ) -> None:
         """Bring MLflow in line with `results`: a run for each value of the column `by`.

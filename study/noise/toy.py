@@ -68,17 +68,26 @@ class ToyPoint:
 
 @dataclass(frozen=True)
 class Escapes:
-    """One dynamics' count of successful runs, and the first run's path (steps + 1, 2)."""
+    """One dynamics' runs: where they end (runs, 2), and the first one's path (steps + 1, 2)."""
 
-    successes: int
+    ends: Tensor
     path: Tensor
+
+    @property
+    def successes(self) -> int:
+        """A run succeeds if both its final coordinates are below -0.5."""
+        return int(((self.ends < -0.5) & self.ends.isfinite()).all(-1).sum())
+
+    @property
+    def diverged(self) -> int:
+        return int((~self.ends.isfinite()).any(-1).sum())
 
 
 def simulate(name: str, settings: Toy) -> Escapes:
-    """A run succeeds if both its final coordinates are below -0.5. Every dynamics meets the same points."""
+    """Every dynamics meets the same points."""
     dynamics = Dynamics(name, settings.lr, rank=2, step_trace=settings.trace)
     data, generator = stream("cpu", settings.seed, "points"), stream("cpu", settings.seed, name)
-    successes, path = 0, torch.ones(settings.steps + 1, 2)
+    ends, path = [], torch.ones(settings.steps + 1, 2)
     for done in range(0, settings.runs, _RUNS_AT_ONCE):
         points = draw_points(min(_RUNS_AT_ONCE, settings.runs - done), data)
         w = torch.ones(len(points), 2)
@@ -86,5 +95,5 @@ def simulate(name: str, settings: Toy) -> Escapes:
             w = dynamics.step(ToyPoint(w, points, settings.batch_size, generator), generator)
             if not done:
                 path[step] = w[0]
-        successes += int(((w < -0.5) & w.isfinite()).all(-1).sum())
-    return Escapes(successes, path)
+        ends.append(w)
+    return Escapes(torch.cat(ends), path)
