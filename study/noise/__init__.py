@@ -27,10 +27,12 @@ def run(
     from study.noise import experiments
     from study.noise.record import Record
     from trimsgd.data import load
-    from trimsgd.devices import resolve
+    from trimsgd.devices import prepare, resolve
 
     device = resolve(device)[0]
     record = Record(experiment, settings, root, device if isinstance(settings, Fashion) else "cpu", console)
+    if not isinstance(settings, Fashion):
+        prepare("cpu")  # one thread: over tensors this small, several would mostly wait for each other
     match settings:
         case Toy():
             experiments.run_toy(settings, record)

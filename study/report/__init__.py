@@ -15,7 +15,7 @@ __all__ = ["print_table", "write_report"]
 def write_report(state: StudyState, folder: Path) -> Results:
     """Write table.csv, runs.csv, table.md, table.tex and report.html into `folder`, finished study or not."""
     results = Results(state)
-    best_of = tables.best_of(results)
+    best_of = tables.best_of(results, words.cautions(results))
     write_text(folder / "table.csv", formats.to_csv(results.table))
     write_text(folder / "runs.csv", formats.to_csv(results.runs))
     write_text(folder / "table.md", formats.to_markdown(best_of, words.answers(results)))

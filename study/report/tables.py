@@ -47,8 +47,11 @@ def overview(results: Results, measure: str, *sentences: str) -> Table:
     return Table(caption(results, *sentences), header, list(rows.values()), labels=2)
 
 
-def best_of(results: Results) -> list[Table]:
-    """Mean test loss, minimum test loss, and the winning settings with each optimizer's budget."""
+def best_of(results: Results, *notes: str) -> list[Table]:
+    """Mean test loss, minimum test loss, and the winning settings with each optimizer's budget.
+
+    `notes` go into the first one's caption.
+    """
     mean = "Mean test loss, over the last tenth of the epochs and the seeds."
     winners: list[list[str | Entry]] = [
         [
@@ -61,7 +64,7 @@ def best_of(results: Results) -> list[Table]:
     ]
     header = ["Data set", "Model", "Optimizer", "Winning settings", "Mean test loss"]
     return [
-        overview(results, "mean_test_loss", mean, legend(results), words.cautions(results)),
+        overview(results, "mean_test_loss", mean, legend(results), *notes),
         overview(results, "min_test_loss", "Minimum test loss, over all of the winner's epochs and seeds."),
         Table(
             caption(results, "Winning settings, and the budget that each optimizer had."),
