@@ -24,15 +24,17 @@ def run(
         raise InputError(f"There is no experiment {experiment!r}. Choose from {', '.join(EXPERIMENTS)}.")
     settings = EXPERIMENTS[experiment].parse(overrides)
 
+    import torch
+
     from study.noise import experiments
     from study.noise.record import Record
     from trimsgd.data import load
-    from trimsgd.devices import prepare, resolve
+    from trimsgd.devices import resolve
 
     device = resolve(device)[0]
     record = Record(experiment, settings, root, device if isinstance(settings, Fashion) else "cpu", console)
     if not isinstance(settings, Fashion):
-        prepare("cpu")  # one thread: over tensors this small, several would mostly wait for each other
+        torch.set_num_threads(1)  # over tensors this small, several would mostly wait for each other
     match settings:
         case Toy():
             experiments.run_toy(settings, record)
