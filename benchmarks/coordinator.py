@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from study.ledger import Ledger
-from study.plan import Plan, cells
 from study.run.lanes import lanes
 from study.search.cell import replay
 from study.space import load_space
+from study.store.ledger import Ledger
+from study.store.plan import Plan
 
 
 def launch(runs: int, folder: Path) -> None:
@@ -48,7 +48,7 @@ def plan_only(folder: Path) -> None:
         space=space, precision="float32", checksums=checksums, pack_sizes=dict.fromkeys(space.models, 4)
     )
     runs = 0
-    for lane in lanes(plan, replay(plan, Ledger(folder), cells(space))):
+    for lane in lanes(plan, replay(plan, Ledger(folder), space.cells())):
         lane.next_round()
         runs += sum(map(len, lane.packs))
     print(f"planning {runs:,} runs: {time.perf_counter() - began:.1f} s")

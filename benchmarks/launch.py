@@ -12,8 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from study.folders import data_folder
 from study.space import load_space
+from study.store.folders import data_folder
 from trimsgd import data
 from trimsgd.settings import MODELS, RULES
 

@@ -83,7 +83,7 @@ def launch(
     resolved = load_space(space, overrides or ())
     if scheduler and workers:
         raise InputError("--workers is for local processes; with --scheduler, the cluster's workers train.")
-    from study.planning import Options
+    from study.launcher.planning import Options
 
     words = [
         "python",
@@ -97,11 +97,11 @@ def launch(
         root, shlex.join(words), data_dir, device, workers, pack_size, scheduler, tracking_uri, storage
     )
     if dry_run:
-        from study.dry_run import dry_run as estimate
+        from study.launcher.dry_run import dry_run as estimate
 
         estimate(resolved, options, _console())
         return
-    from study.launch import launch as run
+    from study.launcher.launch import launch as run
 
     try:
         if not run(resolved, options, _console()):
@@ -116,7 +116,7 @@ def status(
     name: Annotated[str | None, typer.Argument(help="A study; by default all.")] = None, root: Root = _ROOT
 ) -> None:
     """Show how far the studies have come."""
-    from study.status import status as show
+    from study.search.status import status as show
 
     show(root, name, _console())
 
@@ -127,8 +127,8 @@ def report(
     root: Root = _ROOT,
 ) -> None:
     """Write the tables and report.html of a study, finished or not."""
-    from study.launch import report as write
-    from study.replay import load_state
+    from study.launcher.launch import report as write
+    from study.search.replay import load_state
 
     write(load_state(root, name), root, _console())
 
@@ -144,7 +144,7 @@ def ui(
     ] = 8080,
 ) -> None:
     """Serve the MLflow UI and the Optuna dashboard on loopback, until Ctrl-C."""
-    from study.ui import serve
+    from study.views.ui import serve
 
     serve(root, mlflow_port, optuna_port)
 
@@ -161,7 +161,7 @@ def data(
     data_dir: DataDir = None,
 ) -> None:
     """Download a data set, or take it from local files, and verify it."""
-    from study.folders import data_folder
+    from study.store.folders import data_folder
     from trimsgd.data import install
 
     _console().print(f"{name} is ready in {install(name, data_folder(data_dir), source)}", soft_wrap=True)
@@ -176,9 +176,9 @@ def noise(
     data_dir: DataDir = None,
 ) -> None:
     """Rerun an experiment on the anisotropic noise of SGD."""
-    from study.folders import data_folder
-    from study.lock import writing
     from study.noise import run
+    from study.store.folders import data_folder
+    from study.store.lock import writing
 
     with writing(root, f"the noise experiment {experiment}"):
         run(experiment.value, overrides or (), root, data_folder(data_dir), device, _console())

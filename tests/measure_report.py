@@ -9,10 +9,10 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from study.ledger import Ledger, Record
-from study.plan import Plan, cells, report_folder, write_plan
 from study.search.cell import replay
 from study.space import load_space
+from study.store.ledger import Ledger, Record
+from study.store.plan import Plan, report_folder, write_plan
 from synthetic import bowl, outcome
 
 
@@ -21,7 +21,7 @@ def fill(root):
     space, ledger = load_space("paper"), Ledger(root)
     plan = Plan(space=space, precision="float32", checksums={name: {"test": name} for name in space.datasets})
     write_plan(root, plan)
-    for search in replay(plan, ledger, cells(space)):
+    for search in replay(plan, ledger, space.cells()):
         losses = {
             need.run.key: bowl(search.cell, need.trial.settings, need.run.stage, need.run.seed)
             for need in search.missing()

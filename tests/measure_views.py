@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from study.ledger import Ledger
+from study.store.ledger import Ledger
 from study.views import Views
 from tracked import make_plan, make_record, make_trials
 

@@ -10,7 +10,8 @@ import numpy as np
 import synthetic
 from study.results.cells import SCORES, CellResult
 from study.results.compare import best_of_frame, comparisons_frame
-from study.trials import Cell, Trial, TrialRun
+from study.space.schema import Cell
+from study.store.trials import Trial, TrialRun
 
 TRUE_LOSS = 1.0
 

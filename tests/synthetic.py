@@ -5,13 +5,14 @@ import math
 
 import numpy as np
 
-from study.ledger import Ledger, Record
-from study.plan import Plan
-from study.space.schema import Optimizer, Range, Space
-from study.state import StudyState
-from study.trials import Cell, Trial, TrialRun, fingerprint
-from trimsgd.outcome import LOSS_BINS, Outcome
+from study.space.domains import Range
+from study.space.schema import Cell, Optimizer, Space
+from study.store.ledger import Ledger, Record
+from study.store.plan import Plan
+from study.store.state import StudyState
+from study.store.trials import Trial, TrialRun, fingerprint
 from trimsgd.settings import COMMON, RULES
+from trimsgd.spec import LOSS_BINS, Outcome
 
 FINAL_SEED = 1000
 

@@ -7,7 +7,7 @@ from sklearn.datasets import load_digits
 
 from command import TINY, finish, packs, rows, space_file, start, study, wait_for
 from study import results
-from study.lock import writing
+from study.store.lock import writing
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,8 @@ from browser import browser  # noqa: F401
 from study.report import print_table, write_report
 from study.report.words import number
 from study.results import load
-from study.space.schema import Range, Search
+from study.space.domains import Range
+from study.space.search import Search
 from synthetic import bowl, build, optimizer, space
 
 LABELS = ["<b>a&b_c</b>", "=1+1", r"[red]x|*y*_ $\z$ 5% #{~^}", "</script><img src=x>", "%{x} &amp; :smile:"]

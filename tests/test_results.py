@@ -11,7 +11,8 @@ from simulation import Design, simulate
 from study.report import words
 from study.report.words import answers
 from study.results import Results, stats
-from study.space.schema import Range, Search
+from study.space.domains import Range
+from study.space.search import Search
 from synthetic import FINAL_SEED, build, optimizer, space
 
 RATES = (0.001, 0.01, 0.1)

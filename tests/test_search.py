@@ -9,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from command import space_file
-from study.ledger import Ledger, Record
-from study.plan import Plan, cells
 from study.run.lanes import lanes
 from study.search import racing
 from study.search.cell import CellSearch, replay
 from study.space import load_space
-from trimsgd.outcome import Outcome
+from study.store.ledger import Ledger, Record
+from study.store.plan import Plan
+from trimsgd.spec import Outcome
 
 RANGES = "{sgd: {lr: {low: 1e-5, high: 10, log: true}, noise: {low: 0, high: 0.5}, trim: [0, 0.2]}}"
 GRID = "{sgd: {lr: [0.001, 0.003, 0.01, 0.03], noise: [0, 0.05, 0.1, 0.15, 0.2, 0.3]}}"
@@ -44,7 +44,7 @@ def planned(folder, optimizers, *overrides, earlier=None):
 def play(plan, folder, objective=bowl, order=0, most_packs=math.inf):
     """Finish the packs in a shuffled order. Returns the first cell's trials, and each pack's keys."""
     ledger, trained = Ledger(folder), []
-    searches = [CellSearch(plan, ledger, cell) for cell in cells(plan.space)]
+    searches = [CellSearch(plan, ledger, cell) for cell in plan.space.cells()]
     for lane in lanes(plan, searches):
         while lane.next_round() or lane.waiting:
             packs = list(lane.packs)
@@ -121,7 +121,7 @@ def test_a_race_finds_the_winner_with_a_quarter_of_the_runs(tmp_path, select_on)
     assert sum(run.stage == "search" for trial in trials for run in trial.runs) <= 60
     assert sum(run.stage == ("search" if select_on == "test" else "final") for run in winner.runs) == 10
     assert {trial.state for trial in trials if trial is not winner} == {"pruned"}
-    assert replay(plan, Ledger(tmp_path), cells(plan.space))[0].trials == trials
+    assert replay(plan, Ledger(tmp_path), plan.space.cells())[0].trials == trials
 
 
 def test_dropped_trials_return_when_the_leader_diverges_late(tmp_path):
@@ -140,7 +140,7 @@ def test_a_cell_in_which_everything_diverges_ends_without_a_winner(tmp_path):
     plan = planned(tmp_path, "{sgd: {lr: [1, 2]}}", "search.race=true")
     trials, _ = play(plan, tmp_path)
     assert [(trial.state, trial.winner) for trial in trials] == [("diverged", False)] * 2
-    assert replay(plan, Ledger(tmp_path), cells(plan.space))[0].done
+    assert replay(plan, Ledger(tmp_path), plan.space.cells())[0].done
 
 
 @settings(derandomize=True, deadline=None, max_examples=50)

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from study.space import Space, changes, load_space, parse_setting, ready_studies, to_yaml
-from study.space.schema import Range
+from study.space.domains import Range
 from trimsgd.errors import InputError
 from trimsgd.settings import COMMON, RULES, Number
 
@@ -126,7 +126,6 @@ REFUSALS = [
     (CLEAN + "    batch_size: 64", "top-level"),
     (CLEAN + "noise: 0.1", "shared.noise"),
     (CLEAN + "  noise: 0.1", "indentation"),
-    (CLEAN + "  adam:", "adam", "`lr` is missing"),
     (CLEAN + "  adm: {lr: 1}", "needs `rule:`", "Did you mean `adam`"),
     (CLEAN + '  "a\\e[31m": {rule: sgd, lr: 1}', "control characters"),
     (CLEAN + "shared: {beta1: 7}", "shared.beta1", "below 1"),

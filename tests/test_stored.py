@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from command import study
-from study.ledger import FORMAT
+from study.store.ledger import FORMAT
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))

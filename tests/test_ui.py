@@ -12,7 +12,7 @@ import pytest
 
 from browser import browser  # noqa: F401
 from command import alive
-from study.ui import serve
+from study.views.ui import serve
 from tracked import assert_in_line, eventually, launch, make_plan
 from trimsgd.errors import InputError
 

@@ -9,9 +9,10 @@ from pathlib import Path
 import optuna
 import pytest
 
-from study.ledger import Ledger
-from study.space.schema import Range, Search
-from study.trials import fingerprint
+from study.space.domains import Range
+from study.space.search import Search
+from study.store.ledger import Ledger
+from study.store.trials import fingerprint
 from study.views import Views
 from study.views.plain import log_runs
 from study.views.runs import TrackedRun
@@ -48,7 +49,7 @@ def test_a_study_shows_in_both_stores(tmp_path):
         **{"dataset": "digits", "model": "nn2", "optimizer": "sgd", "rule": "sgd", "seed": "100"},
         **{"epochs": "4", "batch_size": "128", "precision": "float32"},
     }
-    assert final.data.metrics["mean_test_loss"] == Ledger(tmp_path).objective(winner.runs[-1].key)
+    assert final.data.metrics["mean_test_loss"] == Ledger(tmp_path).loss(winner.runs[-1].key)
     assert {"git_commit": "abc123", "data_checksum": "t1"}.items() <= final.data.tags.items()
     search = mlflow_runs(tmp_path, query="tags.stage = 'search'")
     assert not [name for run in search for name in run.data.metrics if "test" in name or "held" in name]
@@ -87,7 +88,7 @@ def test_curves_appear_in_training_and_a_retry_doubles_none(tmp_path):
         views.progress(trial, trial.runs[0], cut(record, 1))
         eventually(lambda: len(history(client, run, "validation_loss")) == 1)
         ledger.add([record])
-        trial.state, trial.value = "complete", ledger.objective(record.key)
+        trial.state, trial.value = "complete", ledger.loss(record.key)
         views.trial(trial)
         shown = replace(trial)
         trial.settings = trial.runs = None  # the caller goes on changing its trial

@@ -12,7 +12,7 @@ from pathlib import Path
 import optuna
 import pytest
 
-from study.ledger import Ledger
+from study.store.ledger import Ledger
 from study.views import Views
 from tracked import (
     assert_in_line,

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from study.ledger import Ledger
+from study.store.ledger import Ledger
 from study.views import Views, feed
 from study.views.addresses import redact, storage_address
 from tracked import (

@@ -8,12 +8,12 @@ import time
 from itertools import product
 
 from command import wait_for
-from study.ledger import Ledger, Record
-from study.plan import Plan
-from study.space.schema import Optimizer, Space
-from study.trials import Cell, Trial, TrialRun, fingerprint
+from study.space.schema import Cell, Optimizer, Space
+from study.store.ledger import Ledger, Record
+from study.store.plan import Plan
+from study.store.trials import Trial, TrialRun, fingerprint
 from study.views import Views
-from trimsgd.outcome import Outcome
+from trimsgd.spec import Outcome
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 DIVERGING = 9.0
@@ -72,7 +72,7 @@ def play(views, plan, ledger, pause=0.0):
         if trial.runs[-1].key not in ledger:
             views.trial(trial)
         train(trial)
-        trial.value = statistics.fmean(ledger.objective(run.key) for run in trial.runs)
+        trial.value = statistics.fmean(ledger.loss(run.key) for run in trial.runs)
         trial.state = "complete" if math.isfinite(trial.value) else "diverged"
         views.trial(trial)
     for cell in {trial.cell for trial in trials}:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from trimsgd.outcome import LOSS_BINS
+from trimsgd.spec import LOSS_BINS
 
 _CONFIDENCE_BINS = 15
 _TEMPERATURES = (0.01, 100.0)

@@ -34,9 +34,10 @@ class Word:
 
 @dataclass(frozen=True)
 class RuleInfo:
-    """An update rule's default learning-rate schedule and its own settings."""
+    """An update rule's default schedule, the rate at which a search for one starts, and its own settings."""
 
     lr_schedule: str
+    lr: float
     options: Mapping[str, Number]
 
 
@@ -55,13 +56,14 @@ COMMON: Mapping[str, Number | Word] = {
 _EPS = Number(1e-8, excludes_low=True)
 
 RULES: Mapping[str, RuleInfo] = {
-    "sgd": RuleInfo("sigmoid", {"momentum": Number(0.9, high=1.0)}),
-    "rmsprop": RuleInfo("constant", {"alpha": Number(0.95, high=1.0), "eps": _EPS}),
+    "sgd": RuleInfo("sigmoid", 0.03, {"momentum": Number(0.9, high=1.0)}),
+    "rmsprop": RuleInfo("constant", 1e-3, {"alpha": Number(0.95, high=1.0), "eps": _EPS}),
     "adam": RuleInfo(
-        "constant", {"beta1": Number(0.9, high=1.0), "beta2": Number(0.999, high=1.0), "eps": _EPS}
+        "constant", 1e-3, {"beta1": Number(0.9, high=1.0), "beta2": Number(0.999, high=1.0), "eps": _EPS}
     ),
     "entropy-sgd": RuleInfo(
         "sigmoid",
+        0.1,
         {
             "inner_steps": Number(5, low=1, integer=True),
             "inner_lr": Number(0.1, excludes_low=True),
@@ -71,6 +73,7 @@ RULES: Mapping[str, RuleInfo] = {
     ),
     "acc-sgd": RuleInfo(
         "sigmoid",
+        0.01,
         {
             "kappa": Number(1000.0, low=1.0),
             "xi": Number(10.0, excludes_low=True),
@@ -131,3 +134,7 @@ class Pack:
     runs: tuple[Run, ...]
     compile: bool = False
     diagnose: bool = False
+
+
+SETTINGS = COMMON
+"""Every setting that is not a rule's or a model's own."""

@@ -13,12 +13,12 @@ from torch import Tensor
 from trimsgd import draws, engine, scores
 from trimsgd.feed import Feed, Resident
 from trimsgd.loss import noise_labels
-from trimsgd.outcome import Curves, Outcome
 from trimsgd.own import state as own_state
 from trimsgd.own.module import ModuleNetwork
 from trimsgd.own.optimizer import TorchUpdate
 from trimsgd.parts import network_of, rule_of
 from trimsgd.settings import Pack
+from trimsgd.spec import Curves, Outcome
 from trimsgd.step import Epoch, Program, State, inputs, preferring, step_with
 
 _CURVES = ("train_loss", "kept_loss", "held_loss", "held_accuracy", "lr", "trim", "wrong_removed")

@@ -17,10 +17,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from study.files import read_archive, replacing
 from study.noise import convnet
 from study.noise.seeding import stream
 from study.noise.settings import Fashion
+from study.store.files import read_archive, replacing
 from trimsgd.curvature import Eigenpairs, alignment, sharpness
 from trimsgd.data import Dataset
 from trimsgd.dynamics import Dynamics, NetworkPoint

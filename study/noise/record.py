@@ -13,11 +13,11 @@ from rich import box
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 
-from study.files import write_text
 from study.noise.settings import Settings
 from study.report.formats import to_csv
 from study.report.page import Code, Section, Table, render_page
-from study.trials import fingerprint
+from study.store.files import write_text
+from study.store.trials import fingerprint
 from study.views.plain import log_runs
 from study.views.runs import TrackedRun
 

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from study.files import write_text
 from study.report import formats, tables, words
 from study.report.sections import report_page
 from study.report.terminal import print_table
 from study.results import Results
-from study.state import StudyState
+from study.store.files import write_text
+from study.store.state import StudyState
 
 __all__ = ["print_table", "write_report"]
 

@@ -14,9 +14,9 @@ from study.results import Results
 from study.results.cells import CellResult
 from study.results.stats import Floats
 from study.results.tuning import level_scores, shared_seeds
-from study.space.schema import Range
-from study.trials import Trial, TrialRun
-from trimsgd.outcome import LOSS_BINS
+from study.space.domains import Range
+from study.store.trials import Trial, TrialRun
+from trimsgd.spec import LOSS_BINS
 
 Key = TypeVar("Key", bound=Hashable)
 

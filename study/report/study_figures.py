@@ -12,7 +12,7 @@ from study.results.cells import CellResult
 from study.results.compare import ranking
 from study.results.stats import Floats
 from study.results.tuning import EXCHANGEABLE, level_scores
-from study.space.schema import Range
+from study.space.domains import Range
 
 _SPAN = 10
 """The tuning figures show losses up to this many times the best, or one bad trial would flatten the rest."""

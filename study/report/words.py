@@ -10,7 +10,8 @@ from study.results.cells import CellResult
 from study.results.compare import decided, ranking
 from study.results.flags import untried_schedule
 from study.results.stats import MIN_SEEDS
-from study.trials import Cell, Trial
+from study.space.schema import Cell
+from study.store.trials import Trial
 from trimsgd.settings import COMMON, Value
 
 _HEADLINE_SETTINGS = ("lr", "noise", "trim")

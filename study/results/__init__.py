@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from study.results import cells, compare, flags, tuning
-from study.state import StudyState
+from study.store.state import StudyState
 
 
 class Results:
@@ -66,6 +66,6 @@ class Results:
 
 def load(name: str | None = None, root: str | Path = "mlruns") -> Results:
     """The results of the study `name` under the results folder `root`. It writes nothing."""
-    from study.replay import load_state
+    from study.search.replay import load_state
 
     return Results(load_state(Path(root).expanduser(), name))

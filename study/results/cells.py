@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from study.results.stats import Floats
-from study.space.schema import Range, Space
-from study.state import StudyState
-from study.trials import Cell, Settings, Trial, TrialRun
+from study.space.domains import Range
+from study.space.schema import Cell, Space
+from study.store.state import StudyState
+from study.store.trials import Settings, Trial, TrialRun
 from trimsgd.settings import COMMON
 
 SCORES = {

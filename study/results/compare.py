@@ -8,7 +8,7 @@ import pandas as pd
 
 from study.results import stats
 from study.results.cells import DIAGNOSTICS, SCORES, CellResult, Groups, Row, frame
-from study.trials import Cell
+from study.space.schema import Cell
 from trimsgd.settings import COMMON
 
 MEASURES = {"mean_test_loss": 1, "test_accuracy": -1, "calibration_error": 1, "scaled_test_loss": 1}

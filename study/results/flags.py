@@ -7,8 +7,8 @@ import pandas as pd
 
 from study.results.cells import CellResult, Groups
 from study.results.compare import decided, ranking
-from study.space.schema import Domain, Range
-from study.trials import Cell
+from study.space.domains import Domain, Range
+from study.space.schema import Cell
 from trimsgd.settings import COMMON, RULES, Number, Value
 
 _MARGIN = 0.05

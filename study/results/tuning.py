@@ -8,8 +8,8 @@ import pandas as pd
 
 from study.results import stats
 from study.results.cells import CellResult, Groups
-from study.space.schema import Range
-from study.trials import Cell
+from study.space.domains import Range
+from study.space.schema import Cell
 
 EXCHANGEABLE = ("grid", "random")
 """The samplers whose trials could as well have come in any other order."""

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from study.files import read_archive, replacing
-from study.trials import fingerprint
+from study.store.files import read_archive, replacing
+from study.store.trials import fingerprint
 
 _SECONDS = 40
 _SUFFIX = ".trimsgd.npz"  # other tools, too, keep files in a folder called `checkpoints`

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
-from study.provenance import code_fingerprint
-from study.run.tasks import Probe, Source, Task
-from study.trials import fingerprint
+from study.run.orders import Probe, Source, Task
+from study.store.provenance import code_fingerprint
+from study.store.trials import fingerprint
 from trimsgd.errors import Failure, InputError
 from trimsgd.hardware import Hardware
 from trimsgd.own.references import source_hash

@@ -9,21 +9,21 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from study.ledger import Ledger, Record
-from study.plan import Plan, cells, write_plan
-from study.planning import source
+from study.launcher.planning import source
 from study.run import packing
 from study.run.checkpoints import Checkpoint
 from study.run.lanes import Lane, lanes
+from study.run.orders import Ended, Executor, OutOfMemory, Paused, Task, TaskFailure
 from study.run.progress import Progress
 from study.run.suspects import Suspects
-from study.run.tasks import Ended, Executor, OutOfMemory, Paused, Task, TaskFailure
 from study.search.cell import CellSearch
 from study.search.runs import Need, held_out, spec
-from study.trials import Cell
+from study.space.schema import Cell
+from study.store.ledger import Ledger, Record
+from study.store.plan import Plan, write_plan
 from study.views import Views
 from trimsgd.errors import Failure, InputError
-from trimsgd.outcome import Outcome
+from trimsgd.spec import Outcome
 
 _ATTEMPTS = 3
 _SLICE_SECONDS = {False: 5.0, True: 40.0}  # by `gpu`: a GPU's pack is large to send and slow to set up
@@ -55,7 +55,7 @@ class Coordinator:
     warn: Callable[[str], None]
 
     def __post_init__(self) -> None:
-        self.searches = {cell: CellSearch(self.plan, self.ledger, cell) for cell in cells(self.plan.space)}
+        self.searches = {cell: CellSearch(self.plan, self.ledger, cell) for cell in self.plan.space.cells()}
         self.failures: list[str] = []
         self._ready: deque[Lane] = deque()
         self._flying: dict[Future[Paused | Ended], _Job] = {}
@@ -81,7 +81,9 @@ class Coordinator:
 
     def _begin_round(self, lane: Lane) -> None:
         lane.next_round()
-        if (proposed := sum(map(len, self.plan.proposals.values()))) != self._proposed:
+        if (
+            proposed := sum(map(len, self.plan.proposals.values())) + self.plan.searches.size()
+        ) != self._proposed:
             write_plan(self.root, self.plan)
             self._proposed = proposed
         for search in lane.searches:
@@ -165,7 +167,7 @@ class Coordinator:
         provenance = self.plan.provenance | result.provenance | {"pack_size": str(len(job.needs))}
         pairs = zip(job.needs, result.outcomes, strict=True)
         records = [self._as_record(need, outcome, provenance, job.started) for need, outcome in pairs]
-        self.ledger.add(records, job.needs[0].diagnose)
+        self.ledger.add(records, job.needs[0].reported and self.plan.space.diagnostics)
         job.checkpoint.discard()
 
     def _as_record(self, need: Need, outcome: Outcome, provenance: dict[str, str], started: float) -> Record:

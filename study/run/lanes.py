@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from study.plan import Plan
 from study.run import packing
 from study.search.cell import CellSearch
 from study.search.runs import Need
+from study.store.plan import Plan
 
 
 class Lane:

@@ -12,7 +12,7 @@ from multiprocessing import forkserver, util
 from multiprocessing.connection import Connection
 from typing import Any
 
-from study.run.tasks import OutOfMemory, Probe, Task, TaskFailure
+from study.run.orders import OutOfMemory, Probe, Task, TaskFailure
 from trimsgd.errors import Failure, InputError
 from trimsgd.hardware import Hardware
 

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from study.plan import Plan
 from study.search.cell import most_runs
 from study.search.runs import Need, description, recipe
 from study.space.schema import Space
+from study.store.plan import Plan
 from trimsgd.hardware import Hardware
 from trimsgd.settings import MODELS, Pack
 
@@ -41,8 +41,8 @@ def work(plan: Plan, dataset: str, model: str) -> float:
 
 def pack_sizes(space: Space, hardware: Hardware) -> dict[str, int]:
     """For each model, the most runs in a pack: fewer where full packs would leave cores or GPUs idle."""
-    runs = len(space.datasets) * sum(most_runs(space, label)["search"] for label in space.optimizers)
-    share = -(-runs * len(space.models) // hardware.count)
+    runs = sum(most_runs(space, cell)["search"] for cell in space.cells())
+    share = -(-runs // hardware.count)
     sizes = {}
     for model in space.models:
         cost = _COSTS.get(model, _UNKNOWN)
@@ -63,7 +63,7 @@ def packs(plan: Plan, needs: Iterable[Need]) -> Iterator[Sequence[Need]]:
     kinds: dict[object, list[Need]] = defaultdict(list)
     for need in needs:
         settings = need.trial.settings
-        kinds[need.run.stage, need.diagnose, settings.get("inner_steps")].append(need)
+        kinds[need.run.stage, need.reported, settings.get("inner_steps")].append(need)
     for alike in kinds.values():
         cell = alike[0].trial.cell
         size = plan.pack_sizes[cell.model] if plan.traits_of(cell).packable else 1
@@ -79,7 +79,7 @@ def packs(plan: Plan, needs: Iterable[Need]) -> Iterator[Sequence[Need]]:
 
 def describe(plan: Plan, needs: Sequence[Need]) -> Pack:
     """The pack as the trainer takes it."""
-    trial, run, diagnose = needs[0]
+    trial, run, reported = needs[0]
     shared, space = recipe(plan, trial.cell), plan.space
     each = work(plan, trial.cell.dataset, trial.cell.model)
     if plan.gpu:
@@ -87,9 +87,12 @@ def describe(plan: Plan, needs: Sequence[Need]) -> Pack:
     else:
         rule = space.optimizers[trial.cell.optimizer].rule
         labels = [label for label, optimizer in space.optimizers.items() if optimizer.rule == rule]
-        compile = each * sum(most_runs(space, label)[run.stage] for label in labels) >= _COMPILE_FROM
+        compile = (
+            each * sum(most_runs(space, trial.cell._replace(optimizer=label))[run.stage] for label in labels)
+            >= _COMPILE_FROM
+        )
     runs = tuple(description(need.trial.settings, need.run.seed) for need in needs)
-    return Pack(shared, runs, compile, diagnose)
+    return Pack(shared, runs, compile, reported and space.diagnostics)
 
 
 def _seed(need: Need) -> int:

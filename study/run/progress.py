@@ -10,24 +10,15 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
-from study.ledger import Ledger
-from study.plan import Plan
+from study.run.orders import Spent
 from study.run.packing import work
-from study.run.tasks import Spent
-from study.search.cell import CellSearch, most_runs
+from study.search.cell import CellSearch, count_runs
 from study.search.runs import Need
-from study.space.schema import Space
-from study.trials import Cell, Trial
+from study.space.schema import Cell
+from study.store.plan import Plan
 
 _RECENT = 50
 _LINE_SECONDS = 30  # between lines, where the output is no terminal
-
-
-def count_runs(space: Space, ledger: Ledger, cell: Cell, trials: list[Trial], done: bool) -> tuple[int, int]:
-    """How many of a cell's runs have finished, and how many it takes at most."""
-    finished = sum(run.key in ledger for trial in trials for run in trial.runs)
-    asked = sum(len(trial.runs) for trial in trials)
-    return finished, asked if done else max(asked, sum(most_runs(space, cell.optimizer).values()))
 
 
 def duration(seconds: float) -> str:

@@ -9,8 +9,8 @@ from importlib import metadata
 import joblib
 import torch
 
-from study.folders import cache_folder, data_folder
-from study.run.tasks import Ended, OutOfMemory, Paused, Probe, Source, Spent, Task, TaskFailure
+from study.run.orders import Ended, OutOfMemory, Paused, Probe, Source, Spent, Task, TaskFailure
+from study.store.folders import cache_folder, data_folder
 from trimsgd import data, devices
 from trimsgd.errors import InputError
 from trimsgd.feed import Resident

@@ -4,17 +4,18 @@ import math
 from collections.abc import Generator, Iterable, Iterator
 from statistics import fmean
 
-from study.ledger import Ledger
-from study.plan import Plan
 from study.search import proposals, racing
-from study.search.runs import Need, extend
-from study.space.schema import Space
-from study.trials import Cell, Stage, Trial
+from study.search.runs import Need, extend, is_met
+from study.space.schema import Cell, Space
+from study.store.ledger import Ledger
+from study.store.objective import objective
+from study.store.plan import Plan
+from study.store.trials import Stage, Trial
 
 
-def most_runs(space: Space, optimizer: str) -> dict[Stage, int]:
-    """How many runs a cell of that optimizer takes in each stage. A race may end with fewer."""
-    trials = proposals.budget(space, optimizer)
+def most_runs(space: Space, cell: Cell) -> dict[Stage, int]:
+    """How many runs a cell takes in each stage. A race may end with fewer."""
+    trials = proposals.budget(space, cell)
     return {
         "search": racing.most_runs(trials, space.seeds) if space.search.race else trials * space.seeds,
         "final": space.seeds if space.select_on == "validation" else 0,
@@ -59,14 +60,11 @@ class CellSearch:
                 trial.state, trial.value = "complete", mean
 
     def _has(self, need: Need) -> bool:
-        key = need.run.key
-        if need.diagnose and key in self.ledger and self.ledger.objective(key) < math.inf:
-            return self.ledger.diagnosed(key)
-        return key in self.ledger
+        return is_met(self.plan, self.ledger, need)
 
     def _search(self) -> Iterator[list[Need]]:
         space = self.plan.space
-        while len(self.trials) < proposals.budget(space, self.cell.optimizer):
+        while len(self.trials) < proposals.budget(space, self.cell):
             history = [(trial.settings, self._mean(trial)) for trial in self.trials]
             points = proposals.next_batch(self.plan, self.cell, history)
             batch = [Trial(self.cell, number, point) for number, point in enumerate(points, len(history))]
@@ -85,9 +83,7 @@ class CellSearch:
             winner = min(finalists, key=lambda trial: (trial.value, trial.number))
             winner.winner = True
             stage: Stage = "final" if space.select_on == "validation" else "search"
-            yield [
-                Need(winner, run, space.diagnostics) for run in extend(self.plan, winner, stage, space.seeds)
-            ]
+            yield [Need(winner, run, reported=True) for run in extend(self.plan, winner, stage, space.seeds)]
 
     def _train(self, trials: list[Trial], seeds: int) -> Iterator[list[Need]]:
         yield [Need(trial, run) for trial in trials for run in extend(self.plan, trial, "search", seeds)]
@@ -112,7 +108,11 @@ class CellSearch:
         return field
 
     def _objectives(self, trial: Trial) -> list[float]:
-        return [self.ledger.objective(run.key) for run in trial.runs if run.stage == "search"]
+        return [
+            objective(self.plan, self.ledger, self.cell.dataset, run.key)
+            for run in trial.runs
+            if run.stage == "search"
+        ]
 
     def _mean(self, trial: Trial) -> float:
         return fmean(self._objectives(trial))
@@ -127,3 +127,10 @@ def replay(plan: Plan, ledger: Ledger, cells: Iterable[Cell]) -> list[CellSearch
         for trial in search.trials:
             search.settle(trial)
     return searches
+
+
+def count_runs(space: Space, ledger: Ledger, cell: Cell, trials: list[Trial], done: bool) -> tuple[int, int]:
+    """How many of a cell's runs have finished, and how many it takes at most."""
+    finished = sum(run.key in ledger for trial in trials for run in trial.runs)
+    asked = sum(len(trial.runs) for trial in trials)
+    return finished, asked if done else max(asked, sum(most_runs(space, cell).values()))

@@ -3,29 +3,30 @@
 import math
 from itertools import product
 
-from study.plan import Plan
-from study.space.schema import Domain, Range, Space
-from study.trials import Cell, Settings, fingerprint
+from study.space.domains import Domain, Range
+from study.space.schema import Cell, Space
+from study.store.plan import Plan
+from study.store.trials import Settings, fingerprint
 
 _TPE_FIRST_BATCH = 8
 _TPE_BATCH = 4
 
 
-def budget(space: Space, optimizer: str) -> int:
-    """How many trials each cell of that optimizer gets."""
-    domains = space.optimizers[optimizer].settings.values()
+def budget(space: Space, cell: Cell) -> int:
+    """How many trials a cell gets."""
+    domains = space.domains(cell).values()
     return space.search.trials or math.prod(len(domain) for domain in domains if isinstance(domain, tuple))
 
 
 def next_batch(plan: Plan, cell: Cell, history: list[tuple[Settings, float]]) -> list[Settings]:
     """The trials to follow `history`: all of the budget, except for TPE, which learns between batches."""
     space, done = plan.space, len(history)
-    domains = space.optimizers[cell.optimizer].settings
+    domains = space.domains(cell)
     if space.search.sampler == "grid":
         choices = {name: domain for name, domain in domains.items() if isinstance(domain, tuple)}
         return [dict(zip(choices, point, strict=True)) for point in product(*choices.values())]
 
-    total = budget(space, cell.optimizer)
+    total = budget(space, cell)
     count = total if space.search.sampler != "tpe" else _TPE_BATCH if done else _TPE_FIRST_BATCH
     ordered = {name: _sorted(domains[name]) for name in sorted(domains)}
     recorded = plan.proposals.setdefault(_search_key(plan, cell, ordered), [])

@@ -2,8 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from study.plan import Plan
-from study.trials import Cell, Stage, Trial, TrialRun, fingerprint
+from study.space.schema import Cell
+from study.store.ledger import Ledger
+from study.store.objective import diverged
+from study.store.plan import Plan
+from study.store.trials import Stage, Trial, TrialRun, fingerprint
 from trimsgd.data import HeldOut
 from trimsgd.own.references import absolute
 from trimsgd.settings import COMMON, TRAINING_VERSION, Recipe, Run
@@ -13,11 +16,21 @@ FIRST_FINAL_SEED = 1_000_000
 
 
 class Need(NamedTuple):
-    """A run that a trial waits for."""
+    """A run that a trial waits for. It is `reported` if it is one of a winner's test runs."""
 
     trial: Trial
     run: TrialRun
-    diagnose: bool = False
+    reported: bool = False
+
+
+def is_met(plan: Plan, ledger: Ledger, need: Need) -> bool:
+    """Whether the ledger has the run, with all that the study wants of it."""
+    key = need.run.key
+    if key not in ledger:
+        return False
+    if need.reported and plan.space.diagnostics and not diverged(plan, ledger, need.trial.cell.dataset, key):
+        return ledger.diagnosed(key)
+    return True
 
 
 def held_out(plan: Plan, stage: Stage) -> HeldOut:

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import optuna
 
-from study.space.schema import Domain, Range
-from study.trials import Settings
-from study.views.distributions import distribution
+from study.space.distributions import distribution
+from study.space.domains import Domain, Range
+from study.store.trials import Settings
 
 
 def propose(

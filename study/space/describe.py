@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import yaml
 
-from study.space.schema import Domain, Range, Space
+from study.space.domains import Domain, Range
+from study.space.schema import KEYS, Space
 from trimsgd.settings import Value
 
 _LISTED = 12
@@ -13,10 +14,18 @@ _LISTED = 12
 
 def to_yaml(space: Space) -> str:
     """A space file with every default spelt out, which loads back as an equal space."""
-    content = space.model_dump(mode="json", exclude={"optimizers", "folder"}, exclude_none=True)
+    content = space.model_dump(
+        mode="json",
+        exclude={"optimizers", "folder", "dataset_entries", "model_entries", "objective"},
+        exclude_none=True,
+    )
     content["optimizers"] = {
         label: {"rule": optimizer.rule}
-        | {name: _plain(domain) for name, domain in optimizer.settings.items()}
+        | {
+            name: _plain(domain)
+            for name, domain in optimizer.settings.items()
+            if name != "lr" or not optimizer.find_lr
+        }
         for label, optimizer in space.optimizers.items()
     }
     return yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=sys.maxsize)
@@ -53,7 +62,7 @@ def _flat(space: Space) -> dict[str, Domain]:
     for key, value in space:
         if key == "search":
             flat |= {f"search.{name}": ("none" if entry is None else entry,) for name, entry in value}
-        elif key != "folder":
+        elif key in KEYS:
             flat[key] = tuple(value) if isinstance(value, tuple | dict) else (value,)
     for label, optimizer in space.optimizers.items():
         flat[f"optimizers.{label}.rule"] = (optimizer.rule,)

@@ -4,8 +4,10 @@ import unicodedata
 
 from study.space import own as own_code
 from study.space import values
+from study.space.domains import Domain, Range
 from study.space.nodes import Node, refuse_repeat, shown
-from study.space.schema import KEYS, Domain, Optimizer, Range, Search
+from study.space.schema import KEYS, Optimizer
+from study.space.search import Search
 from trimsgd.settings import COMMON, RULES, Number, RuleInfo, Word
 from trimsgd.spelling import find, suggest
 
@@ -18,7 +20,7 @@ SETTINGS = (*COMMON, *dict.fromkeys(option for rule in RULES.values() for option
 """Every setting that some rule has."""
 
 _RULE_NAMES = {name: name for name in RULES} | {"trim-sgd": "sgd", "accelerated-sgd": "acc-sgd"}
-_OWN_RULE = RuleInfo("constant", {})
+_OWN_RULE = RuleInfo("constant", 1e-3, {})
 _TOP_LEVEL = {key: f"`{key}` is a top-level key, the same for all optimizers." for key in KEYS}
 
 
@@ -48,7 +50,7 @@ def read_optimizers(node: Node, shared_node: Node | None, search: Search) -> dic
                     inherited[name, spec] = _domain(shared[name], f"shared.{name}", spec, search)
                 settings[name] = inherited[name, spec]
             elif default is None:
-                entry.refuse(key, f"`{name}` is missing. Give it here, indented, or under `shared`.")
+                settings[name] = (info.lr,)
             else:
                 settings[name] = (default,)
         settings |= {name: _domain(given, f"{key}.{name}", None, search) for name, given in keywords.items()}
@@ -57,7 +59,9 @@ def read_optimizers(node: Node, shared_node: Node | None, search: Search) -> dic
         count += sum(len(domain) for domain in settings.values() if isinstance(domain, tuple))
         if count > MAX_CHOICES:
             entry.refuse(key, f"the optimizers list more than the limit of {MAX_CHOICES:,} values in all.")
-        optimizers[label] = Optimizer(rule=rule, settings=settings)
+        optimizers[label] = Optimizer(
+            rule=rule, settings=settings, find_lr="lr" not in own and "lr" not in shared
+        )
     used = {name for name, _ in inherited}
     _check_unused({name: entry for name, entry in shared.items() if name not in used})
     return optimizers

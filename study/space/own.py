@@ -2,14 +2,14 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
 from study.space import values
+from study.space.domains import Domain, Range
 from study.space.nodes import Node, shown
-from study.space.schema import Domain, Range, Space
+from study.space.schema import Space
 from trimsgd import data
 from trimsgd.settings import COMMON, MODELS, Number, Value
-from trimsgd.spelling import find, suggest
+from trimsgd.spelling import find
 
 _REFERENCE = re.compile(r"(.+\.py|[^\W\d]\w*(\.[^\W\d]\w*)*):[^\W\d]\w*")
 _WHOLE = re.compile(r"[+-]?\d+")
@@ -21,23 +21,6 @@ def has_paths(space: Space) -> bool:
     """Whether anything in the space is relative to its file."""
     classes = (*space.models, *(optimizer.rule for optimizer in space.optimizers.values()))
     return any(name not in data.NAMES for name in space.datasets) or any(".py:" in name for name in classes)
-
-
-def datasets(node: Node, folder: Path) -> tuple[str, ...]:
-    """Built-in names, or paths that exist."""
-    found: dict[object, str] = {}
-    for item in values.items(node, "datasets"):
-        typed = values.text(item, "datasets")
-        if name := find(typed, data.NAMES):
-            found[name] = name
-        elif (
-            typed.isprintable() and len(typed) < 256 and (path := folder / Path(typed).expanduser()).exists()
-        ):
-            found.setdefault(path.resolve(), typed)
-        else:
-            problem = f"`{shown(typed)}` is unknown, and is no path from {folder} either."
-            item.refuse("datasets", f"{problem} {suggest(typed, data.NAMES)}")
-    return tuple(found.values())
 
 
 def models(node: Node) -> tuple[str, ...]:

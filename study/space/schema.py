@@ -1,46 +1,43 @@
 """A space after reading: names in their one spelling, `shared` merged in, every default filled."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
-
-from trimsgd.settings import Value
-
-
-class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+from study.space.domains import Domain, Frozen, Range
+from study.space.search import Search
+from trimsgd.data.description import DataSpec
 
 
-class Range(_Frozen):
-    """An interval for a sampler to draw from."""
+class Optimizer(Frozen):
+    """A rule, with a domain for each of the common settings and each of its own.
 
-    low: float
-    high: float
-    log: bool = False
-    integer: bool = False
-
-
-Domain = tuple[Value, ...] | Range
-"""The values that a setting may take: distinct choices in the order written (one, if fixed), or a range."""
-
-
-class Optimizer(_Frozen):
-    """A rule, with a domain for each of the common settings and each of its own."""
+    With `find_lr` the space gave no rate, and `lr` holds only where the search for one may start.
+    """
 
     rule: str
     settings: dict[str, Domain]
+    find_lr: bool = False
 
 
-class Search(_Frozen):
-    """How each cell's trials are proposed. `trials` is None for the grid."""
+class Cell(NamedTuple):
+    """One data set × model × optimizer label."""
 
-    sampler: Literal["grid", "random", "qmc", "tpe"] = "grid"
-    trials: int | None = None
-    race: bool = False
+    dataset: str
+    model: str
+    optimizer: str
 
 
-class Space(_Frozen):
-    """What to compare, and how. Paths are as written, relative to `folder`, which is empty without any."""
+class Model(Frozen):
+    """A built-in model or a reference, with a domain for each of its constructor's arguments."""
+
+    model: str
+    settings: dict[str, Domain] = {}
+
+
+class Space(Frozen):
+    """What to compare, and how. Paths are as written, relative to `folder`, which is empty without any.
+
+    `datasets` and `models` are labels. Those that stand for more than their own name have an entry.
+    """
 
     name: str
     datasets: tuple[str, ...]
@@ -53,8 +50,41 @@ class Space(_Frozen):
     select_on: Literal["validation", "test"] = "validation"
     search: Search = Search()
     diagnostics: bool = False
+    objective: str = "loss"
     folder: str = ""
+    dataset_entries: dict[str, DataSpec] = {}
+    model_entries: dict[str, Model] = {}
+
+    def dataset(self, label: str) -> DataSpec:
+        """What a label in `datasets` stands for."""
+        return self.dataset_entries.get(label) or DataSpec(label)
+
+    def model(self, label: str) -> Model:
+        """What a label in `models` stands for."""
+        return self.model_entries.get(label) or Model(model=label)
+
+    def cells(self) -> list[Cell]:
+        """Every data set × model × optimizer, in the order written."""
+        return [Cell(d, m, o) for d in self.datasets for m in self.models for o in self.optimizers]
+
+    def model_arguments(self, label: str) -> dict[str, str]:
+        """A model's arguments, by their names as settings: `model_NAME` where an optimizer has `NAME`."""
+        taken = {name for optimizer in self.optimizers.values() for name in optimizer.settings}
+        return {f"model_{name}" if name in taken else name: name for name in self.model(label).settings}
+
+    def domains(self, cell: Cell) -> dict[str, Domain]:
+        """The settings of a cell's trials: its optimizer's, then its model's."""
+        arguments = self.model(cell.model).settings
+        of_model = {name: arguments[own] for name, own in self.model_arguments(cell.model).items()}
+        return self.optimizers[cell.optimizer].settings | of_model
+
+    def varied(self, cell: Cell) -> list[str]:
+        """The names of the settings in which a cell's trials may differ."""
+        names = [name for name, one in self.domains(cell).items() if isinstance(one, Range) or len(one) > 1]
+        if self.optimizers[cell.optimizer].find_lr or (self.search.refine and "lr" not in names):
+            return ["lr", *names]
+        return names
 
 
-KEYS = tuple(key for key in Space.model_fields if key != "folder")
+KEYS = tuple(key for key in Space.model_fields if key not in ("folder", "dataset_entries", "model_entries"))
 """The fields that a space file sets."""

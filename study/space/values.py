@@ -5,9 +5,12 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any, get_args
 
+from pydantic import BaseModel
+
+from study.space.domains import Domain, Range
 from study.space.nodes import Node, refuse_repeat, shown
-from study.space.schema import Domain, Range
 from trimsgd.settings import Number, Value, Word
 from trimsgd.spelling import find, suggest
 
@@ -25,6 +28,9 @@ _SYNONYMS = {
     "max": "high",
 }
 _MAX_WHOLE = 10**9
+MAX_EPOCHS = 100_000
+_COUNT = Number(None, low=1, integer=True)
+_EPOCHS = Number(None, low=1, high=MAX_EPOCHS, includes_high=True, integer=True)
 
 
 def join(key: str, part: str) -> str:
@@ -187,3 +193,20 @@ def domain(node: Node, key: str, spec: Number | Word) -> Domain:
     if log and low <= 0:
         node.refuse(key, "a range with `log: true` needs `low` above 0.")
     return Range(low=low, high=high, log=log, integer=spec.integer)
+
+
+def scalars(entries: dict[str, Node], parent: str, model: type[BaseModel]) -> dict[str, Any]:
+    """The entries that the schema types as a count, a flag or one of a few words."""
+    read: dict[str, Any] = {}
+    for name, node in entries.items():
+        kind = model.model_fields[name].annotation if name in model.model_fields else None
+        key, words = join(parent, name), get_args(kind)
+        if kind is bool:
+            read[name] = flag(node, key)
+        elif kind in (int, int | None):
+            if isinstance(node.value, list):
+                node.refuse(key, "takes one whole number, a count, not a list.")
+            read[name] = number(node, key, _EPOCHS if name == "epochs" else _COUNT)
+        elif words and isinstance(words[0], str):
+            read[name] = word(node, key, words)
+    return read

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
-from study.files import write_text
-from study.ledger import Ledger
-from study.plan import Plan
-from study.trials import Trial, TrialRun, fingerprint
+from study.store.files import write_text
+from study.store.ledger import Ledger
+from study.store.plan import Plan
+from study.store.trials import Trial, TrialRun, fingerprint
 from study.views.addresses import redact, storage_address, tracking_address
 from study.views.feed import Feed, View
 from study.views.mlflow_file import MlflowFile
@@ -17,7 +17,7 @@ from study.views.mlflow_server import MlflowServer
 from study.views.mlflow_view import MlflowView
 from study.views.snapshots import Live, Snapshot, Snapshots
 from study.views.store_file import StoreFile
-from trimsgd.outcome import Curves
+from trimsgd.spec import Curves
 
 
 class Views:
@@ -78,7 +78,7 @@ class Views:
         last = self._snapshots.live(trial, run) or Live(time.time(), {})
         self._show(trial, {run: Live(last.started, last.curves, self._redacted(str(error)))})
 
-    def report(self, path: Path) -> None:
+    def report(self, path: Path, table: object = None) -> None:
         """Attach the finished report to the MLflow run called `report`."""
         self._mlflow.put("report", path)
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from study.files import replacing
+from study.store.files import replacing
 
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "PYTHONSAFEPATH": "1"}
 """The environment of every child process that runs either library."""

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from study.files import replacing
+from study.store.files import replacing
 from study.views.runs import (
     EXPERIMENT_TAGS,
     RETIRED,

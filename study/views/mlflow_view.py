@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from study.ledger import Ledger
-from study.plan import Plan
-from study.trials import TrialRun, fingerprint
+from study.store.ledger import Ledger
+from study.store.plan import Plan
+from study.store.trials import TrialRun, fingerprint
 from study.views.runs import RETIRED, VERSION, RunStore, TrackedRun
 from study.views.snapshots import Snapshot
-from trimsgd.outcome import Curves
+from trimsgd.spec import Curves
 
 _FAILED = ".failed"
 _NAMES = {

@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterable, Iterator
 from statistics import fmean
 
-from study.ledger import Ledger
-from study.plan import Plan
-from study.space.schema import Domain
-from study.trials import TrialRun, fingerprint
+from study.space.domains import Domain
+from study.store.ledger import Ledger
+from study.store.plan import Plan
+from study.store.trials import TrialRun, fingerprint
 from study.views.optuna_store import OptunaStore, StoredTrial
 from study.views.snapshots import Snapshot
 from trimsgd.settings import Value
@@ -94,7 +94,7 @@ class OptunaView:
 def _param(domain: Domain, value: Value) -> tuple[float, str]:
     import optuna  # not needed while the store is in line
 
-    from study.views.distributions import distribution
+    from study.space.distributions import distribution
 
     found = distribution(domain)
     return found.to_internal_repr(value), optuna.distributions.distribution_to_json(found)

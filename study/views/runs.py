@@ -22,7 +22,7 @@ RETIRED = {"current": "false", "winner": "false", VERSION: "retired"}
 class TrackedRun:
     """One MLflow run. Writing it again under the same `id` replaces it, and never doubles a metric.
 
-    `id` is 32 hexadecimal digits: use `study.trials.fingerprint` of whatever identifies the run. `curves`
+    `id` is 32 hexadecimal digits: a hash of whatever identifies the run. `curves`
     maps a metric's name to its values by step, and `scores` holds single values; values that are not finite
     are left out. `started` and `ended` are Unix times. Each of the `artifacts` is copied under its file name.
     `version` changes whenever the rest does; its part before a dot stands for the metrics.

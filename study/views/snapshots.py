@@ -3,10 +3,11 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from study.ledger import Ledger
-from study.plan import Plan
-from study.trials import Cell, Trial, TrialRun, fingerprint
-from trimsgd.outcome import Curves
+from study.space.schema import Cell
+from study.store.ledger import Ledger
+from study.store.plan import Plan
+from study.store.trials import Trial, TrialRun, fingerprint
+from trimsgd.spec import Curves
 
 
 @dataclass(frozen=True, slots=True)

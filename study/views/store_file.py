@@ -13,7 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from study.files import PARTIAL, replacing, write_text
+from study.store.files import PARTIAL, replacing, write_text
 from study.views.blank import blank_database
 
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)

@@ -2,7 +2,7 @@
 
 import optuna
 
-from study.space.schema import Domain, Range
+from study.space.domains import Domain, Range
 
 
 def distribution(domain: Domain) -> optuna.distributions.BaseDistribution:

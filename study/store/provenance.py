@@ -23,14 +23,14 @@ def provenance() -> dict[str, str]:
 def code_fingerprint() -> str:
     """A hash of the code that a worker runs. Like the code, it is read once in a process."""
     digest = hashlib.sha256()
-    for folder in (Path(trimsgd.__file__).parent, Path(__file__).parent / "run"):
+    for folder in (Path(trimsgd.__file__).parent, Path(__file__).parents[1] / "run"):
         for path in sorted(folder.rglob("*.py")):
             digest.update(path.read_text(encoding="utf-8").encode())
     return digest.hexdigest()
 
 
 def _commit() -> str:
-    checkout = Path(__file__).parents[1]
+    checkout = Path(__file__).parents[2]
     if (checkout / ".git").exists():
         command = [
             "git",

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from study.ledger import Ledger
-from study.plan import Plan, cells, read_plan, study_names
 from study.search.cell import CellSearch, replay
-from study.state import StudyState
+from study.store.ledger import Ledger
+from study.store.plan import Plan, read_plan, study_names
+from study.store.state import StudyState
 from trimsgd.errors import InputError
 
 
@@ -19,7 +19,7 @@ def load_state(root: Path, name: str | None, ledger: Ledger | None = None) -> St
     plan = read_plan(root, name or names[-1])
     if plan is None:
         raise InputError(f"{root} holds no study called {name!r}. It holds: {', '.join(names)}.")
-    return state_of(plan, ledger, replay(plan, ledger, cells(plan.space)))
+    return state_of(plan, ledger, replay(plan, ledger, plan.space.cells()))
 
 
 def state_of(plan: Plan, ledger: Ledger, searches: Sequence[CellSearch]) -> StudyState:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from study.ledger import Ledger
-from study.plan import Plan
-from study.trials import Cell, Trial
+from study.space.schema import Cell
+from study.store.ledger import Ledger
+from study.store.plan import Plan
+from study.store.trials import Trial
 
 
 @dataclass(frozen=True)

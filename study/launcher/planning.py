@@ -4,15 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from study.folders import data_folder
-from study.plan import Plan, cells
-from study.provenance import provenance
+from study.run.orders import Executor, Probe, Source
 from study.run.packing import pack_sizes
-from study.run.tasks import Executor, Probe, Source
 from study.search.runs import description, recipe
 from study.space import Space, changes
-from study.space.schema import Optimizer, Range
-from study.trials import Settings
+from study.space.domains import Range
+from study.space.schema import Optimizer
+from study.store.folders import data_folder
+from study.store.plan import Plan
+from study.store.provenance import provenance
+from study.store.trials import Settings
 from trimsgd import data
 from trimsgd.errors import InputError
 from trimsgd.hardware import Hardware
@@ -45,7 +46,7 @@ def draft(
     """Hash the user's code, and load and check the data. What depends on the device waits for `settle`."""
     plan = Plan(space=space, precision="float32", checksums={}, command=options.command)
     if earlier:
-        kept = ("precision", "gpu", "proposals", "provenance")
+        kept = ("precision", "gpu", "proposals", "searches", "provenance")
         plan = plan.model_copy(update={name: getattr(earlier, name) for name in kept})
         if earlier.space == space:
             plan.pack_sizes = earlier.pack_sizes
@@ -92,7 +93,7 @@ def settle(plan: Plan, hardware: Hardware, first_launch: bool, pack_size: int | 
 def try_out(plan: Plan, executor: Executor, data_dir: Path | None) -> None:
     """Train each cell that has anything of the user's own for a few steps, and record what it can do."""
     probes = {}
-    for cell in cells(plan.space):
+    for cell in plan.space.cells():
         optimizer = plan.space.optimizers[cell.optimizer]
         if cell.dataset not in data.NAMES or {cell.model, optimizer.rule} & plan.sources.keys():
             runs = tuple(description(settings, 0) for settings in samples(optimizer))

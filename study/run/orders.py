@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Protocol
 from trimsgd.data import HeldOut
 from trimsgd.errors import Failure
 from trimsgd.hardware import Hardware
-from trimsgd.outcome import Curves, Outcome
 from trimsgd.settings import Pack, Recipe, Run
+from trimsgd.spec import Curves, Outcome
 
 
 @dataclass(frozen=True)

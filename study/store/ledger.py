@@ -13,10 +13,10 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from study.files import write_text
-from study.trials import fingerprint
+from study.store.files import write_text
+from study.store.trials import fingerprint
 from trimsgd.errors import InputError
-from trimsgd.outcome import Outcome
+from trimsgd.spec import Outcome
 
 FORMAT = 1
 _DIAGNOSED = ".diagnosed.jsonl"
@@ -47,9 +47,13 @@ class Ledger:
     def __contains__(self, key: str) -> bool:
         return key in self._index
 
-    def objective(self, key: str) -> float:
+    def loss(self, key: str) -> float:
         """The run's mean held-out loss over its last tenth of epochs; infinite if it diverged."""
         return self._index[key][0]
+
+    def scores(self, key: str) -> dict[str, float]:
+        """A finished run's scores; none if its loss was not finite."""
+        return self.read(key).outcome.scores
 
     def diagnosed(self, key: str) -> bool:
         """Whether the run has finished and has been through the curvature measures."""

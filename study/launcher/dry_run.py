@@ -8,16 +8,16 @@ import torch
 from rich.console import Console
 from rich.table import Table
 
-from study import planning
-from study.plan import Plan, cells
-from study.planning import Options
+from study.launcher import planning
+from study.launcher.planning import Options
 from study.run import worker
 from study.run.progress import duration
 from study.search.cell import most_runs
 from study.search.proposals import budget
 from study.search.runs import description, recipe
 from study.space import Space
-from study.trials import Cell
+from study.space.schema import Cell
+from study.store.plan import Plan
 from trimsgd import data, devices
 from trimsgd.feed import Resident
 from trimsgd.own.probe import probe
@@ -34,14 +34,16 @@ def dry_run(space: Space, options: Options, console: Console) -> None:
     planning.settle(plan, hardware, True, options.pack_size)
 
     each = len(space.datasets) * len(space.models)
-    runs = {label: each * sum(most_runs(space, label).values()) for label in space.optimizers}
-    trials = {label: each * budget(space, label) for label in space.optimizers}
+    runs, trials = dict.fromkeys(space.optimizers, 0), dict.fromkeys(space.optimizers, 0)
+    for cell in space.cells():
+        runs[cell.optimizer] += sum(most_runs(space, cell).values())
+        trials[cell.optimizer] += budget(space, cell)
     table = Table("Optimizer", "Rule", "Cells", "Trials", "Runs")
     for label, optimizer in space.optimizers.items():
         table.add_row(label, optimizer.rule, f"{each:,}", f"{trials[label]:,}", f"{runs[label]:,}")
     console.print(table)
     console.print(
-        f"{space.name}: {len(cells(space)):,} cells, {sum(trials.values()):,} trials, "
+        f"{space.name}: {len(space.cells()):,} cells, {sum(trials.values()):,} trials, "
         f"{'at most ' * space.search.race}{sum(runs.values()):,} runs of {space.epochs:,} epochs."
     )
 
@@ -59,11 +61,11 @@ def _training_seconds(plan: Plan, device: str, data_dir: Path | None) -> float:
     timed: dict[object, float] = {}
     for dataset in space.datasets:
         sample = _sample(plan, dataset, device, data_dir)
-        for cell in (cell for cell in cells(space) if cell.dataset == dataset):
+        for cell in (cell for cell in space.cells() if cell.dataset == dataset):
             kind = (sample.train_x.shape, cell.model, space.optimizers[cell.optimizer].rule)
             if kind not in timed:
                 timed[kind] = _seconds_per_example(plan, cell, sample)
-            runs, examples = most_runs(space, cell.optimizer), plan.examples[dataset]
+            runs, examples = most_runs(space, cell), plan.examples[dataset]
             seen = runs["search"] * examples[space.select_on] + runs["final"] * examples["test"]
             total += seen * space.epochs * timed[kind]
     return total

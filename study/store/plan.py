@@ -1,14 +1,30 @@
 """A study's recorded plan: with the ledger, all that its state and its report follow from."""
 
+import math
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from study.files import write_text
-from study.space.schema import Space
-from study.trials import Cell, Settings, fingerprint
+from study.space.schema import Cell, Space
+from study.store.files import write_text
+from study.store.searches import SearchRecord
+from study.store.trials import Settings, fingerprint
+from trimsgd import data
 from trimsgd.errors import InputError
 from trimsgd.settings import Precision, Traits
+from trimsgd.spec import Metric
+from trimsgd.tasks.metrics import METRICS
+
+
+class DataFacts(BaseModel):
+    """What a launch found out about a data set and its task.
+
+    `untrained_loss` is the loss of a model that has learnt nothing. `cautions` belong in the report.
+    """
+
+    metrics: tuple[Metric, ...]
+    untrained_loss: float
+    cautions: tuple[str, ...] = ()
 
 
 class Plan(BaseModel):
@@ -30,17 +46,34 @@ class Plan(BaseModel):
     pack_sizes: dict[str, int] = {}
     traits: dict[str, dict[str, Traits]] = {}
     proposals: dict[str, list[Settings]] = {}
+    searches: SearchRecord = SearchRecord()
+    facts: dict[str, DataFacts] = {}
     provenance: dict[str, str] = {}
     command: str = ""
+
+    def facts_of(self, dataset: str) -> DataFacts:
+        """A data set's facts. Plans of ledger format 1 have none, and all their data is classification."""
+        if dataset in self.facts:
+            return self.facts[dataset]
+        if dataset in data.NAMES:
+            most_classes = data.info(dataset).classes
+        else:
+            most_classes = max(self.examples[dataset].values())
+        return DataFacts(metrics=METRICS["classification"], untrained_loss=math.log(most_classes))
+
+    def objective_of(self, dataset: str) -> Metric:
+        """The metric that picks the winners on a data set."""
+        return next(one for one in self.facts_of(dataset).metrics if one.word == self.space.objective)
+
+    def start_rate(self, cell: Cell) -> float:
+        """Where the search for a rate starts, in a cell whose optimizer has `find_lr`."""
+        domain = self.space.optimizers[cell.optimizer].settings["lr"]
+        assert isinstance(domain, tuple)
+        return float(domain[0])
 
     def traits_of(self, cell: Cell) -> Traits:
         """What the cell's model and rule are capable of; the built-in ones, everything."""
         return self.traits.get(cell.model, {}).get(self.space.optimizers[cell.optimizer].rule, Traits())
-
-
-def cells(space: Space) -> list[Cell]:
-    """Every data set × model × optimizer, in the order written."""
-    return [Cell(d, m, o) for d in space.datasets for m in space.models for o in space.optimizers]
 
 
 def report_folder(root: Path, name: str) -> Path:

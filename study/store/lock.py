@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from study.files import PARTIAL
+from study.store.files import PARTIAL
 from trimsgd.errors import Failure, InputError
 
 

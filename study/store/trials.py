@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from study.space.schema import Cell
 from trimsgd.settings import Value
 
 Stage = Literal["search", "final"]
@@ -14,14 +15,6 @@ Settings = dict[str, Value]
 def fingerprint(*parts: object) -> str:
     """A stable name for JSON-like values; the order of a mapping's keys does not matter."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
-
-
-class Cell(NamedTuple):
-    """One data set × model × optimizer label."""
-
-    dataset: str
-    model: str
-    optimizer: str
 
 
 class TrialRun(NamedTuple):
@@ -39,6 +32,7 @@ class Trial:
     A cell's trials are numbered from 0 in the order proposed. `value` is the mean objective over the trial's
     search runs: None while it is `running`, infinite if it `diverged`, which one diverged seed is enough for.
     Racing ends a trial as `pruned`. Under `select_on: validation` the `winner` goes on to gain `final` runs.
+    `search` numbers the cell's independent searches, each of which has a winner.
     """
 
     cell: Cell
@@ -48,3 +42,4 @@ class Trial:
     state: Literal["running", "complete", "pruned", "diverged"] = "running"
     value: float | None = None
     winner: bool = False
+    search: int = 0

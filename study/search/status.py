@@ -5,12 +5,12 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Column, Table
 
-from study.ledger import Ledger
-from study.plan import study_names
-from study.replay import load_state
-from study.run.progress import count_runs
+from study.search.cell import count_runs
 from study.search.proposals import budget
-from study.state import StudyState
+from study.search.replay import load_state
+from study.store.ledger import Ledger
+from study.store.plan import study_names
+from study.store.state import StudyState
 
 
 def status(root: Path, name: str | None, console: Console) -> None:
@@ -42,7 +42,7 @@ def _print(state: StudyState, console: Console) -> None:
         )
         table.add_row(
             *cell,
-            f"{sum(trial.state != 'running' for trial in trials)}/{budget(space, cell.optimizer)}",
+            f"{sum(trial.state != 'running' for trial in trials)}/{budget(space, cell)}",
             str(sum(trial.state == "diverged" for trial in trials)),
             f"{finished}/{runs}",
             "" if best is None else f"{best:.4g}",

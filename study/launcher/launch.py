@@ -4,24 +4,25 @@ import shlex
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 
-from study import planning
-from study.ledger import Ledger
-from study.lock import writing
-from study.plan import Plan, archive_plan, cells, read_plan, report_folder
-from study.planning import Options
-from study.provenance import code_fingerprint
-from study.replay import state_of
+from study.launcher import planning
+from study.launcher.planning import Options
 from study.run import checkpoints
 from study.run.coordinator import Coordinator
 from study.run.local import LocalExecutor
+from study.run.orders import Executor
 from study.run.progress import Progress
-from study.run.tasks import Executor
 from study.search.cell import replay
+from study.search.replay import state_of
 from study.space import Space
-from study.state import StudyState
+from study.store.ledger import Ledger
+from study.store.lock import writing
+from study.store.plan import Plan, archive_plan, read_plan, report_folder
+from study.store.provenance import code_fingerprint
+from study.store.state import StudyState
 from study.views import Views
 from study.views.addresses import storage_address, tracking_address
 from trimsgd.own.references import absolute
@@ -37,11 +38,11 @@ def launch(space: Space, options: Options, console: Console) -> bool:
         ledger, earlier = Ledger(root), read_plan(root, space.name)
         plan = planning.draft(space, earlier, options, console.print)
         with closing(_executor(plan, options, console.print)) as executor:
-            if not earlier or not all(search.done for search in replay(plan, ledger, cells(space))):
+            if not earlier or not all(search.done for search in replay(plan, ledger, space.cells())):
                 planning.settle(plan, executor.hardware(), not earlier, options.pack_size)
                 planning.try_out(plan, executor, options.data_dir)
                 workers = f"{executor.size()} × {executor.hardware().name}"
-                size = f"{len(cells(space))} cell{'s' * (len(cells(space)) > 1)}"
+                size = f"{len(space.cells())} cell{'s' * (len(space.cells()) > 1)}"
                 console.print(f"Study {space.name}: {size} on {workers}, in {plan.precision}.")
             if earlier and (edits := planning.edits(earlier, plan)):
                 console.print("Changed since the last launch; runs that are still the same are reused:")
@@ -59,9 +60,8 @@ def launch(space: Space, options: Options, console: Console) -> bool:
                 console.print(progress.summary())
                 if not coordinator.failures:
                     checkpoints.clear(root, space.name)
-                views.report(
-                    report(state_of(plan, ledger, list(coordinator.searches.values())), root, console)
-                )
+                results = report(state_of(plan, ledger, list(coordinator.searches.values())), root, console)
+                views.report(report_folder(root, space.name) / "report.html", results.table)
                 problems = views.finish()
     local = [
         name for name, server in (("MLflow", options.tracking_uri), ("Optuna", options.storage)) if not server
@@ -75,14 +75,15 @@ def launch(space: Space, options: Options, console: Console) -> bool:
     return not coordinator.failures
 
 
-def report(state: StudyState, root: Path, console: Console) -> Path:
+def report(state: StudyState, root: Path, console: Console) -> Any:
     """Write a study's tables and page, print the best-of table, and return the page's path."""
     from study.report import print_table, write_report  # pandas and Plotly can wait until training is over
 
     folder = report_folder(root, state.plan.space.name)
-    print_table(write_report(state, folder), console)
+    results = write_report(state, folder)
+    print_table(results, console)
     console.print(f"Report: {folder / 'report.html'}, with the tables beside it", soft_wrap=True)
-    return folder / "report.html"
+    return results
 
 
 def _executor(plan: Plan, options: Options, warn: Callable[[str], None]) -> Executor:

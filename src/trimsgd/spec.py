@@ -19,6 +19,30 @@ LOSS_BINS = tuple(10 ** (step / 5) for step in range(-35, 11))
 
 
 @dataclass(frozen=True)
+class Metric:
+    """A score that a task gives each run, under `name` in `Outcome.scores`.
+
+    `column` and `title` are what tables call it on test data, and `word` is what `objective:` calls it.
+    Optimizers are compared on it only if it has a `best` end. `is_loss` marks a positive score whose noise
+    grows with its size, and `percent` a fraction that people read in percent. `meaning` explains it.
+    """
+
+    name: str
+    column: str
+    title: str
+    best: Literal["min", "max"] | None
+    word: str = ""
+    is_loss: bool = False
+    percent: bool = False
+    meaning: str = ""
+
+    @property
+    def sign(self) -> int:
+        """The factor that makes lower better."""
+        return -1 if self.best == "max" else 1
+
+
+@dataclass(frozen=True)
 class Outcome:
     """The end of one run. A diverged run has neither scores nor histograms.
 
@@ -34,9 +58,15 @@ class Outcome:
 
     `example_losses` counts the final model's losses on up to 10,000 training examples in `LOSS_BINS`,
     under their `true` labels and under labels `noised` with the run's P.
+
+    `gradients` counts the batches' gradient evaluations, `steps` the updates, and `seconds` is the run's
+    share of its pack's training time. Runs of ledger format 1 have none of the three.
     """
 
     status: Literal["finished", "diverged"]
     curves: Curves
     scores: dict[str, float] = field(default_factory=dict)
     example_losses: dict[str, list[int]] = field(default_factory=dict)
+    gradients: int | None = None
+    steps: int | None = None
+    seconds: float | None = field(default=None, compare=False)

@@ -1,0 +1,1 @@
+"""Bringing a study from its space to its report."""

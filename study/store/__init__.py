@@ -1,0 +1,1 @@
+"""What a results folder holds: plans, finished runs and weights."""
