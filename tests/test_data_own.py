@@ -266,7 +266,7 @@ def test_mistakes_in_folders_are_named(tmp_path, spoil, cause):
 
 def test_folder_limits(tmp_path, monkeypatch):
     root = fill(tmp_path / "own")
-    monkeypatch.setattr("trimsgd.data.own.MAX_BYTES", X.size - 1)
+    monkeypatch.setattr("trimsgd.data.parts.MAX_BYTES", X.size - 1)
     with pytest.raises(InputError, match="in memory"):
         load(root)
     monkeypatch.setattr(layout, "MAX_FILES", 20)

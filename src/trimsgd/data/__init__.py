@@ -7,17 +7,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from trimsgd.data.catalog import NAMES, HeldOut, Info, held_size, info, train_size
+from trimsgd.data.description import DataSpec
 
 if TYPE_CHECKING:
+    from trimsgd.data.built_in import install
+    from trimsgd.data.loading import from_torch, load
     from trimsgd.data.splits import Dataset, Split
-    from trimsgd.data.store import install, load
 
 __all__ = [
     "NAMES",
+    "DataSpec",
     "Dataset",
     "HeldOut",
     "Info",
     "Split",
+    "from_torch",
     "held_size",
     "info",
     "install",
@@ -25,7 +29,13 @@ __all__ = [
     "train_size",
 ]
 
-_LAZY = {"Dataset": "splits", "Split": "splits", "install": "store", "load": "store"}
+_LAZY = {
+    "Dataset": "splits",
+    "Split": "splits",
+    "from_torch": "loading",
+    "install": "built_in",
+    "load": "loading",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trimsgd.data.own import Parts, check_size
+from trimsgd.data.parts import Parts, check_size
 from trimsgd.errors import InputError
 
 MOST_CHANNELS = 4

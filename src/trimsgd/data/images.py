@@ -14,7 +14,7 @@ import PIL
 from PIL import ExifTags, Image, ImageOps
 
 from trimsgd.data.layout import find_images
-from trimsgd.data.own import Parts, assemble, check_size, number_classes
+from trimsgd.data.parts import Parts, assemble, check_size, number_classes
 from trimsgd.data.splits import Dataset
 from trimsgd.errors import InputError
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from trimsgd.data.catalog import TEST_STRIDE
-from trimsgd.data.own import PART_NAMES, Parts, listing
+from trimsgd.data.parts import PART_NAMES, Parts, listing
 from trimsgd.data.splits import hold_out
 from trimsgd.errors import InputError
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from trimsgd.data import arrays
-from trimsgd.data.own import PART_NAMES, assemble, check_size, listing, number_classes
+from trimsgd.data.parts import PART_NAMES, assemble, check_size, listing, number_classes
 from trimsgd.data.splits import Dataset
 from trimsgd.errors import InputError
 

@@ -1,4 +1,4 @@
-"""The data folder, laid out as torchvision does: loading from it and installing into it."""
+"""The built-in sets in the data folder, laid out as torchvision does: loading and installing them."""
 
 import os
 from pathlib import Path
@@ -10,18 +10,12 @@ from trimsgd.data import cifar, idx
 from trimsgd.data.catalog import CifarFiles, Files, IdxFiles, canonical, info
 from trimsgd.data.digits import digits_file, load_digits
 from trimsgd.data.download import download
-from trimsgd.data.npz import load_npz
 from trimsgd.data.splits import Dataset
 from trimsgd.errors import InputError
 
 
-def load(name: str, data_dir: Path) -> Dataset:
-    """Read and verify a data set: a built-in one, or the .npz file or image folder at an absolute path.
-
-    A built-in set is downloaded first if any of its files is missing.
-    """
-    if (path := Path(name)).is_absolute():
-        return _load_own(path, Path(data_dir).expanduser())
+def load_built_in(name: str, data_dir: Path) -> Dataset:
+    """Read and verify a built-in set. It is downloaded first if any of its files is missing."""
     name, known = canonical(name), info(name)
     files = known.files
     if files is None:
@@ -59,19 +53,6 @@ def install(name: str, data_dir: Path, source: Path | None = None) -> Path:
     if arrays is not None and not all(map(np.array_equal, arrays, installed)):
         raise InputError(f"{folder} already holds another sound copy of {name}. Move it away to replace it.")
     return folder
-
-
-def _load_own(path: Path, data_dir: Path) -> Dataset:
-    try:
-        if path.is_dir():
-            from trimsgd.data.images import load_folder  # only this needs Pillow
-
-            return load_folder(path, data_dir / "decoded")
-        return load_npz(path)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
 
 
 def _folder(data_dir: Path, files: Files) -> Path:

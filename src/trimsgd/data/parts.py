@@ -69,12 +69,9 @@ def number_classes(labels: Parts) -> tuple[Parts, tuple[str, ...]]:
 
 
 def assemble(x: Parts, y: Parts, names: tuple[str, ...], notes: list[str]) -> Dataset:
-    """The data set, whose training set ends with the validation part if there is one."""
-    train_x, train_y = (
-        np.concatenate([parts["train"], parts["validation"]]) if "validation" in parts else parts["train"]
-        for parts in (x, y)
-    )
-    held = len(y.get("validation", ()))
+    """The data set that these parts make."""
+    train_x, train_y = x["train"], y["train"]
+    held = (x["validation"], y["validation"]) if "validation" in x else None
     notes = [*notes, f"Its {len(names):,} classes are {listing(names)}."]
     seen = {hash(example.tobytes()) for example in train_x}
     if repeats := sum(hash(example.tobytes()) in seen for example in x["test"]):
