@@ -15,6 +15,7 @@ from study.search.cell import CellSearch, replay
 from study.space import load_space
 from study.store.ledger import Ledger, Record
 from study.store.plan import Plan
+from study.store.searches import SearchRecord
 from trimsgd.spec import Outcome
 
 RANGES = "{sgd: {lr: {low: 1e-5, high: 10, log: true}, noise: {low: 0, high: 0.5}, trim: [0, 0.2]}}"
@@ -37,7 +38,7 @@ def planned(folder, optimizers, *overrides, earlier=None):
     plan = Plan(
         space=load_space(str(path), overrides), precision="float32", checksums=sums, pack_sizes={"nn2": 4}
     )
-    plan.proposals = earlier.proposals if earlier else {}
+    plan.searches = earlier.searches if earlier else SearchRecord()
     return plan
 
 
@@ -62,9 +63,8 @@ def play(plan, folder, objective=bowl, order=0, most_packs=math.inf):
 
 
 def sampled(folder, sampler, trials, *overrides, earlier=None):
-    return planned(
-        folder, RANGES, f"search.sampler={sampler}", f"search.trials={trials}", *overrides, earlier=earlier
-    )
+    search = f"search={{sampler: '{sampler}', trials: {trials}, repeats: 1}}"
+    return planned(folder, RANGES, search, *overrides, earlier=earlier)
 
 
 def test_tpe_learns_and_keeps_away_from_divergence(tmp_path):
@@ -77,7 +77,9 @@ def test_tpe_learns_and_keeps_away_from_divergence(tmp_path):
 
 def test_qmc_covers_a_range_evenly(tmp_path):
     trials, _ = play(sampled(tmp_path, "qmc", 16), tmp_path)
-    assert sorted(int(trial.settings["noise"] * 32) for trial in trials) == list(range(16))
+    assert sorted(int(math.log10(trial.settings["lr"] / 1e-5) / 6 * 16) for trial in trials) == list(
+        range(16)
+    )
     assert sum(trial.settings["trim"] == 0 for trial in trials) == 8
 
 
@@ -85,7 +87,9 @@ def test_qmc_covers_a_range_evenly(tmp_path):
 @pytest.mark.parametrize("gpu", [False, True])
 def test_neither_order_nor_interruption_changes_trials_or_packs(tmp_path, race, gpu):
     def plan():
-        return sampled(tmp_path, "tpe", 18, f"search.race={race}", "seeds=3").model_copy(update={"gpu": gpu})
+        return sampled(tmp_path, "tpe", 18, f"search.race={race}", "seeds=6", "search.repeats=2").model_copy(
+            update={"gpu": gpu}
+        )
 
     trials, packs = play(plan(), tmp_path / "straight")
     _, first = play(plan(), tmp_path / "broken", order=1, most_packs=5)

@@ -1,7 +1,7 @@
 """Seed racing: after each seed, which trials could still win and so get another."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from statistics import fmean
 from typing import TypeVar
 
@@ -9,7 +9,7 @@ Name = TypeVar("Name")
 
 _FIELD = 0.72  # the k-th seed goes to at most this share of the trials, divided by k
 _SMALLEST_FIELD = 3
-_RISK = 0.05
+_RISK = 0.05  # of dropping one of two equal trials in one round; docs/search.md has the rates of whole races
 
 
 def field_size(trials: int, seed_number: int) -> int:
@@ -22,6 +22,33 @@ def field_size(trials: int, seed_number: int) -> int:
 def most_runs(trials: int, seeds: int) -> int:
     """The most runs that a race takes, unless all its leaders diverge."""
     return sum(field_size(trials, number) for number in range(1, seeds + 1))
+
+
+def race(
+    field: list[Name],
+    objectives: Callable[[Name], Sequence[float]],
+    trials: int,
+    seeds: int,
+    *,
+    finish_winner: bool,
+) -> Generator[tuple[list[Name], int], None, list[Name]]:
+    """Race a `field` that has had one seed. Each round yields who goes on, and how many seeds they need.
+
+    It returns those left at the end: none, if all that led it diverged on a later seed. One that is left
+    alone has won, and gets its other seeds only with `finish_winner`.
+    """
+    for had in range(1, seeds):
+        kept = set(survivors({name: objectives(name)[:had] for name in field}, trials))
+        field = [name for name in field if name in kept]
+        alone = len(field) == 1
+        if alone and not finish_winner:
+            break
+        needed = seeds if alone else had + 1
+        yield field, needed
+        field = [name for name in field if math.inf not in objectives(name)[:needed]]
+        if alone or not field:
+            break
+    return field
 
 
 def survivors(objectives: Mapping[Name, Sequence[float]], trials: int) -> list[Name]:
@@ -46,8 +73,9 @@ def _margin(table: list[Sequence[float]]) -> float:
     seeds = len(table[0])
     by_seed = [fmean(column) for column in zip(*table, strict=True)]
     centred = [[value - mean for value, mean in zip(row, by_seed, strict=True)] for row in table]
-    squares = sum(
-        (value - mean) * (value - mean) for row in centred for mean in [fmean(row)] for value in row
-    )
+    squares = 0.0
+    for row in centred:
+        mean = fmean(row)
+        squares += sum((value - mean) * (value - mean) for value in row)
     freedom = (len(table) - 1) * (seeds - 1)
     return float(stdtrit(freedom, 1 - _RISK)) * math.sqrt(2 * squares / freedom / seeds)

@@ -1,39 +1,54 @@
 """Optuna's samplers, asked in memory so that their proposals follow from the results alone."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 
 import optuna
 
+from study.search.draws import ZERO_SHARE
 from study.space.distributions import distribution
 from study.space.domains import Domain, Range
-from study.store.trials import Settings
+from study.space.samplers import make_sampler, quietly
+from study.store.trials import Settings, fingerprint
+
+Batch = Sequence[tuple[Settings, float]]
+"""Trials that were proposed together, with their values. That of a diverged trial is infinite."""
+
+_WITHOUT_STATE = ("tpe", "optuna.samplers:TPESampler", "optuna.samplers:GPSampler")
 
 
 def propose(
-    sampler: str, domains: Mapping[str, Domain], history: Sequence[tuple[Settings, float]], count: int
+    sampler: str, domains: Mapping[str, Domain], batches: Sequence[Batch], count: int, stream: str
 ) -> list[Settings]:
-    """`count` trials to follow `history`, in which a diverged trial has an infinite value.
+    """`count` trials to follow `batches`. A sampler that keeps state is first led through them again."""
+    from_zero = {name for name, domain in domains.items() if isinstance(domain, Range) and domain.low == 0}
+    distributions = {name: distribution(_reaching_below_zero(domain)) for name, domain in domains.items()}
+    stateless = sampler in _WITHOUT_STATE
+    seed = int(fingerprint(stream, len(batches) if stateless else 0)[:8], 16)
 
-    `random` and `qmc` take no history: a larger `count` gives the same trials and then more.
-    """
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    fixed = {name: one[0] for name, one in domains.items() if not isinstance(one, Range) and len(one) == 1}
-    free = {name: distribution(domain) for name, domain in domains.items() if name not in fixed}
-    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-        study = optuna.create_study(sampler=_sampler(sampler, len(history)))
-        for settings, value in history:
-            params = {name: settings[name] for name in free}
-            study.add_trial(optuna.trial.create_trial(params=params, distributions=free, value=value))
-        if sampler == "qmc":  # asked in the usual way, it would draw its first trial at random
-            blank = optuna.trial.create_trial(value=0)
-            return [fixed | study.sampler.sample_relative(study, blank, free) for _ in range(count)]
-        return [fixed | study.ask(free).params for _ in range(count)]
+    def settings_of(trial: optuna.Trial) -> Settings:
+        params = trial.params
+        return params | {name: type(params[name])(0) for name in from_zero if params[name] < 0}
+
+    with quietly():
+        study = optuna.create_study(sampler=make_sampler(sampler, seed))
+        for number, batch in enumerate(batches):
+            asked = [] if stateless or number == 0 else [study.ask(distributions) for _ in batch]
+            for settings, value in batch:
+                params = {name: settings[name] for name in domains}
+                same = next((trial for trial in asked if settings_of(trial) == params), None)
+                if same:
+                    asked.remove(same)
+                    study.tell(same, value)
+                else:
+                    known = optuna.trial.create_trial(params=params, distributions=distributions, value=value)
+                    study.add_trial(known)
+            for trial in asked:
+                study.tell(trial, state=optuna.trial.TrialState.FAIL)
+        return [settings_of(study.ask(distributions)) for _ in range(count)]
 
 
-def _sampler(name: str, seed: int) -> optuna.samplers.BaseSampler:
-    if name == "random":
-        return optuna.samplers.RandomSampler(seed)
-    if name == "qmc":
-        return optuna.samplers.QMCSampler(scramble=True, seed=seed)
-    return optuna.samplers.TPESampler(n_startup_trials=1, seed=seed, constant_liar=True)
+def _reaching_below_zero(domain: Domain) -> Domain:
+    """A range that starts at 0 gains a negative part, all of which stands for 0."""
+    if not isinstance(domain, Range) or domain.low != 0:
+        return domain
+    return domain.model_copy(update={"low": -domain.high * ZERO_SHARE / (1 - ZERO_SHARE)})

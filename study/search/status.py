@@ -4,10 +4,12 @@ from pathlib import Path
 
 from rich.console import Console
 from rich.table import Column, Table
+from rich.text import Text
 
 from study.search.cell import count_runs
-from study.search.proposals import budget
+from study.search.first_format import repeats
 from study.search.replay import load_state
+from study.space.size import may_end_early, most_trials
 from study.store.ledger import Ledger
 from study.store.plan import study_names
 from study.store.state import StudyState
@@ -22,34 +24,26 @@ def status(root: Path, name: str | None, console: Console) -> None:
 
 def _print(state: StudyState, console: Console) -> None:
     space = state.plan.space
-    names = (
-        "Data set",
-        "Model",
-        "Optimizer",
-        "Trials ended",
-        "Diverged",
-        "Runs",
-        f"Best {space.select_on} loss",
-    )
+    best = f"Best {space.select_on} {space.objective}"
+    names = ("Data set", "Model", "Optimizer", "Trials ended", "Diverged", "Runs", best)
     table = Table(*(Column(name, overflow="fold") for name in names), box=None)
     all_finished = all_runs = 0
     for cell, trials in state.trials.items():
-        finished, runs = count_runs(space, state.ledger, cell, trials, cell not in state.unfinished)
+        done = cell not in state.unfinished
+        finished, runs = count_runs(space, state.ledger, cell, trials, done)
         all_finished, all_runs = all_finished + finished, all_runs + runs
-        best = min(
-            (trial.value for trial in trials if trial.state == "complete" and trial.value is not None),
-            default=None,
-        )
+        most = len(trials) if done else max(len(trials), repeats(state.plan) * most_trials(space, cell))
+        values = [trial.value for trial in trials if trial.state == "complete" and trial.value is not None]
         table.add_row(
-            *cell,
-            f"{sum(trial.state != 'running' for trial in trials)}/{budget(space, cell)}",
+            *map(Text, cell),
+            f"{sum(trial.state != 'running' for trial in trials)}/{most}",
             str(sum(trial.state == "diverged" for trial in trials)),
             f"{finished}/{runs}",
-            "" if best is None else f"{best:.4g}",
+            f"{state.plan.objective_of(cell.dataset).sign * min(values):.4g}" if values else "",
         )
-    at_most = "at most " * bool(space.search.race and state.unfinished)
-    standing = (
-        f"{len(state.unfinished)} of {len(state.trials)} cells unfinished" if state.unfinished else "finished"
-    )
-    console.print(f"{space.name}: {standing}; {all_finished:,} of {at_most}{all_runs:,} runs", style="bold")
+    standing, at_most = "finished", ""
+    if state.unfinished:
+        standing = f"{len(state.unfinished)} of {len(state.trials)} cells unfinished"
+        at_most = "at most " if may_end_early(space) else ""
+    console.print(Text(f"{space.name}: {standing}; {all_finished:,} of {at_most}{all_runs:,} runs", "bold"))
     console.print(table)

@@ -1,26 +1,43 @@
 """The `search` section of a space."""
 
-from typing import Literal
-
 from study.space import values
 from study.space.domains import Frozen
-from study.space.nodes import Node
+from study.space.nodes import Node, shown
+from trimsgd.errors import InputError
+from trimsgd.settings import Number
+from trimsgd.spelling import find, suggest
+
+SAMPLERS = ("grid", "random", "qmc", "tpe")
+"""The samplers with a short name. Any other is named as `module:Class`."""
+
+_COUNT = Number(None, low=1, integer=True)
+_WHOLE_NUMBERS = {"trials": _COUNT, "repeats": _COUNT, "seed": Number(None, integer=True)}
 
 
 class Search(Frozen):
-    """How each cell's trials are proposed. `trials` is None for the grid."""
+    """How each cell's trials are proposed. `trials` is None for the grid, and `repeats` unless given."""
 
-    sampler: Literal["grid", "random", "qmc", "tpe"] = "grid"
+    sampler: str = "grid"
     trials: int | None = None
     race: bool = False
     refine: bool = False
+    repeats: int | None = None
+    seed: int = 0
 
 
 def read_search(node: Node) -> Search:
+    """The section, or an error that names the key at fault."""
     entries = values.fields(node, "search", Search.model_fields)
-    if "trials" in entries and entries["trials"].empty:
-        del entries["trials"]
-    search = Search(**values.scalars(entries, "search", Search))
+    read: dict[str, object] = {}
+    for name, entry in entries.items():
+        key = f"search.{name}"
+        if name == "sampler":
+            read[name] = _sampler(entry)
+        elif name not in _WHOLE_NUMBERS:
+            read[name] = values.flag(entry, key)
+        elif not entry.empty:
+            read[name] = values.number(entry, key, _WHOLE_NUMBERS[name])
+    search = Search.model_validate(read)
     if search.sampler != "grid" and search.trials is None:
         entries["sampler"].refuse(
             "search.trials", f"the sampler {search.sampler} needs a number of trials per cell."
@@ -31,4 +48,30 @@ def read_search(node: Node) -> Search:
             "the grid runs each point once and takes no budget. Remove `trials` "
             "(`--set search.trials=null`), or set `search.sampler` to random, qmc or tpe.",
         )
+    if search.sampler == "grid" and search.seed:
+        entries["seed"].refuse(
+            "search.seed", "this seeds a sampler's draws, and the grid draws nothing. Remove it."
+        )
     return search
+
+
+def _sampler(node: Node) -> str:
+    key = "search.sampler"
+    typed = values.text(node, key)
+    if short := find(typed, SAMPLERS):
+        return short
+    if ":" not in typed and not typed.endswith("Sampler"):
+        node.refuse(
+            key,
+            f"`{shown(typed)}` is unknown. {suggest(typed, SAMPLERS)} "
+            "Optuna's other samplers are named like `optuna.samplers:GPSampler`.",
+        )
+    from study.space.samplers import try_out  # Optuna is slow to import
+
+    module, _, name = typed.rpartition(":" if ":" in typed else ".")
+    reference = f"{module or 'optuna.samplers'}:{name}"
+    try:
+        try_out(reference)
+    except InputError as error:
+        node.refuse(key, str(error))
+    return reference

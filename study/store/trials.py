@@ -32,7 +32,8 @@ class Trial:
     A cell's trials are numbered from 0 in the order proposed. `value` is the mean objective over the trial's
     search runs: None while it is `running`, infinite if it `diverged`, which one diverged seed is enough for.
     Racing ends a trial as `pruned`. Under `select_on: validation` the `winner` goes on to gain `final` runs.
-    `search` numbers the cell's independent searches, each of which has a winner.
+    `search` numbers the cell's independent searches, each of which has a winner. A trial is `added` if it
+    came from finding a rate or from refining, so that its settings may lie outside the space's domains.
     """
 
     cell: Cell
@@ -43,3 +44,4 @@ class Trial:
     value: float | None = None
     winner: bool = False
     search: int = 0
+    added: bool = False
