@@ -209,9 +209,17 @@ def test_load_downloads_from_the_first_mirror_that_works(tmp_path, served):
     assert contents(tmp_path / "MNIST" / "raw") == small_files("mnist")
 
 
+@pytest.mark.parametrize("spoil", [lambda good: good[: len(good) // 2], lambda good: b"<html>Sign in</html>"])
+def test_a_download_that_is_cut_off_or_wrong_tries_the_next_mirror(tmp_path, served, spoil):
+    write(served / "gone", small_files("mnist"), ".gz", lambda content: spoil(gzip.compress(content)))
+    write(served, small_files("mnist"), ".gz", gzip.compress)
+    data.load("mnist", tmp_path)
+    assert contents(tmp_path / "MNIST" / "raw") == small_files("mnist")
+
+
 def test_a_wrong_download_is_dropped(tmp_path, served):
     write(served, small_files("fashion-mnist"), ".gz", gzip.compress)
-    with pytest.raises(InputError, match=r"download of mnist.*wrong file"):
+    with pytest.raises(InputError, match=r"(?s)Cannot download mnist.*wrong file"):
         data.load("mnist", tmp_path)
     assert contents(tmp_path / "MNIST" / "raw") == {}
 
@@ -247,11 +255,14 @@ BATCHES = {
 }
 
 
-def test_cifar_from_a_folder_and_by_download(tmp_path, served):
+def test_cifar_from_a_folder_and_by_download(tmp_path, served, monkeypatch):
     write(tmp_path / "source" / "cifar-10-batches-bin", BATCHES | {"readme.html": b""})
     assert contents(data.install("CIFAR-10", tmp_path / "copied", tmp_path / "source")) == BATCHES
     shutil.make_archive(served / "cifar", "gztar", tmp_path / "source")
     good = (served / "cifar.tar.gz").read_bytes()
+    with pytest.raises(InputError, match="Cannot download"):  # a sound archive, but not the published one
+        data.load("cifar10", tmp_path)
+    monkeypatch.setattr(cifar, "ARCHIVE_MD5", hashlib.md5(good).hexdigest())
     for bad in (good[:-2000], good[:-8] + bytes(8)):
         (served / "cifar.tar.gz").write_bytes(bad)
         with pytest.raises(InputError, match="Cannot download"):
@@ -287,4 +298,4 @@ def test_loading_imports_nothing_heavy(tmp_path):
         "print(*sys.modules)"
     )
     modules = subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True).split()
-    assert {"torch", "sklearn", "optuna", "mlflow", "study", "pydantic"}.isdisjoint(modules)
+    assert {"torch", "sklearn", "optuna", "mlflow", "study", "pydantic", "pandas"}.isdisjoint(modules)

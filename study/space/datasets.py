@@ -18,7 +18,6 @@ _NUMBERS = {
     "context": Number(None, low=1, integer=True),
     "vocabulary": Number(None, low=2, integer=True),
     "bits": Number(None, low=1, high=16, includes_high=True, integer=True),
-    "header": Number(None, low=1, integer=True),
 }
 _LONGEST_NAME = 255
 _SIGNS = {".": "point", ",": "comma"}
@@ -59,7 +58,7 @@ def _entries(node: Node) -> list[tuple[str, Node]]:
             if label in KEYS and isinstance(entry.value, str) and not entry.empty:
                 entry.refuse(
                     f"datasets.{label}",
-                    f"this setting belongs under a label, as in `my-data: {{{label}: {shown(entry.value)}}}`.",
+                    f"this belongs under a label, as in `my-data: {{{label}: {shown(entry.value)}}}`.",
                 )
             entries.append((label.strip(), entry))
     return entries
@@ -79,21 +78,19 @@ def _read_entry(label: str, entry: Node, folder: Path) -> DataSpec:
         return spec
     for name in ("corruption", "clean_validation"):
         if name in spec.entry() and "corrupt" not in given:
-            given[name].refuse(
-                f"{key}.{name}", "no label is made wrong. Add a share, such as `corrupt: 40%`."
-            )
+            given[name].refuse(f"{key}.{name}", "no label is wrong. Add a share, such as `corrupt: 40%`.")
     return dataclasses.replace(spec, corruption=DataSpec.corruption, clean_validation=False)
 
 
 def _setting(name: str, node: Node, key: str, folder: Path) -> Any:
-    if name in ("target", "ignore", "categories"):
+    if name in ("target", "ignore", "categories", "numbers"):
         columns = _columns(node, key)
         return columns[0] if name == "target" and len(columns) == 1 else columns
     if isinstance(node.value, list):
         node.refuse(key, "takes one value. To compare several, give each a label of its own in `datasets`.")
     if name in _NUMBERS:
         return values.number(node, key, _NUMBERS[name])
-    if name == "clean_validation":
+    if name in ("clean_validation", "header"):
         return values.flag(node, key)
     typed = values.text(node, key)
     if name == "decimal" and typed in _SIGNS:
@@ -113,8 +110,8 @@ def _data(typed: str, node: Node, key: str, folder: Path) -> str:
     """A built-in name in its one spelling, a reference, or a path that exists."""
     if name := find(typed, NAMES):
         return name
-    if typed.endswith(".py") and not _exists(typed, folder):
-        node.refuse(key, f"`{shown(typed)}` is no path from {folder}. Name a function as `my_data.py:load`.")
+    if typed.endswith(".py"):
+        node.refuse(key, f"`{shown(typed)}` names no function. Write it like `my_data.py:load`.")
     if not is_reference(typed) and not _exists(typed, folder):
         problem = f"`{shown(typed)}` is unknown, and is no path from {folder} either."
         node.refuse(key, f"{problem} {suggest(typed, NAMES)}")

@@ -100,11 +100,7 @@ def _write(name: str, files: Files, folder: Path, arrays: list[np.ndarray] | Non
         with TemporaryDirectory(prefix="partial-", dir=folder) as temporary:
             scratch = Path(temporary)
             if arrays is None:
-                download(name, files, scratch, folder)
-                try:
-                    arrays = _read(name, files, scratch)
-                except InputError as error:
-                    raise InputError(f"The download of {name} is unusable and was dropped: {error}") from None
+                arrays = download(name, files, scratch, folder, verify=lambda: _read(name, files, scratch))
             for file, array in zip(files.names, arrays, strict=True):
                 with (scratch / file).open("wb") as output:
                     output.write(idx.encode(array) if isinstance(files, IdxFiles) else array.tobytes())

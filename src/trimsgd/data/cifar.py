@@ -10,6 +10,7 @@ from trimsgd.data.splits import Dataset
 from trimsgd.errors import InputError
 
 ARCHIVE = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
+ARCHIVE_MD5 = "c32a1d4ab5d03f1284b67883e8d87530"
 
 
 def read_set(known: Info, paths: list[Path]) -> list[np.ndarray]:

@@ -27,11 +27,9 @@ def corrupt(dataset: Dataset, spec: DataSpec) -> Dataset:
         validation = "Validation is scored on the true labels."
     else:
         validation = "The validation labels cut from them are wrong as often."
-    note = (
-        f"{wrong.sum():,} of its {wrong.size:,} training labels ({wrong.mean():.1%}) are wrong. {validation}"
-    )
-    notes = (*dataset.notes, note)
-    return replace(dataset, corrupted_y=labels, clean_validation=spec.clean_validation, notes=notes)
+    note = f"{wrong.sum():,} of its {wrong.size:,} training labels ({wrong.mean():.1%}) are wrong."
+    corrupted = replace(dataset, corrupted_y=labels, clean_validation=spec.clean_validation)
+    return corrupted.remarking([f"{note} {validation}"], [])
 
 
 def _drawn(true: np.ndarray, classes: int, share: float, kind: str) -> np.ndarray:

@@ -29,7 +29,8 @@ _FORM_NAMES: dict[Form, str] = {
     "arrays": "an .npz file",
 }
 _APPLIES_TO: dict[str, tuple[Form, ...]] = {
-    **dict.fromkeys(("target", "ignore", "categories", "header", "encoding", "decimal", "dates"), ("table",)),
+    **dict.fromkeys(("target", "ignore", "categories", "numbers"), ("table",)),
+    **dict.fromkeys(("header", "encoding", "decimal", "dates"), ("table",)),
     "context": ("text",),
     "inputs": ("arrays", "function"),
     "vocabulary": ("arrays", "function"),
@@ -70,7 +71,8 @@ class DataSpec:
     clean_validation: bool = False
     ignore: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
-    header: int | None = None
+    numbers: tuple[str, ...] = ()
+    header: bool = True
     encoding: str | None = None
     decimal: str | None = None
     dates: str | None = None
@@ -132,6 +134,8 @@ class DataSpec:
     def entry(self) -> dict[str, object]:
         """The settings that are not at their default, as a space file writes them."""
         given = {field.name: getattr(self, field.name) for field in fields(self)}
+        if isinstance(self.target, str) and "," in self.target:  # unquoted, it would read as two names
+            given["target"] = self.target_columns
         return {
             key: list(value) if isinstance(value, tuple) else value
             for key, value in given.items()
@@ -159,9 +163,11 @@ class DataSpec:
             yield key, "only classes and tokens can be made wrong, and regression has neither. Leave it out."
         if self.label_file and self.corrupt:
             yield "corrupt", "the file in `corruption` already says which labels are wrong. Leave it out."
-        for key, columns in (("ignore", self.ignore), ("categories", self.categories)):
-            if both := [name for name in columns if name in self.target_columns]:
-                yield key, f"{both[0]!r} is the target, and this setting is for the other columns."
+        roles = dict.fromkeys(self.target_columns, "target")
+        for key in ("ignore", "categories", "numbers"):
+            for name in getattr(self, key):
+                if roles.setdefault(name, key) != key:
+                    yield key, f"{name!r} is already under `{roles[name]}`. Name each column once."
 
     def _paths(self) -> dict[str, str]:
         """The settings that hold a path. That of a reference ends in `:name`."""

@@ -1,26 +1,33 @@
 """Fetching a data set's files, with torchvision's downloader."""
 
-import gzip
-import shutil
 import socket
 import tarfile
-import zlib
+from collections.abc import Callable
 from http.client import HTTPException
 from pathlib import Path
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
+
+import numpy as np
 
 from trimsgd.data import cifar
-from trimsgd.data.catalog import MAX_FILE_BYTES, Files, IdxFiles
+from trimsgd.data.catalog import Files, IdxFiles
 from trimsgd.errors import InputError
 
 TIMEOUT = 20
 """Seconds of silence after which a server counts as unreachable."""
 
-_FAILURES = (OSError, HTTPException, RuntimeError, BadZipFile, tarfile.TarError, EOFError, zlib.error)
+_FAILURES = (OSError, HTTPException, RuntimeError, InputError)
 
 
-def download(name: str, files: Files, scratch: Path, folder: Path) -> None:
-    """Put the set's files in `scratch`, or say how to bring them to `folder` by hand."""
+def download(
+    name: str, files: Files, scratch: Path, folder: Path, verify: Callable[[], list[np.ndarray]]
+) -> list[np.ndarray]:
+    """Put the set's files in `scratch`, from the first address whose files pass `verify`, and return what
+    that read. Failing all, say how to bring them to `folder` by hand.
+
+    torchvision retries a failed HTTPS address over HTTP, and does not notice a transfer that is cut off. So
+    every download must match a checksum, of the archive or of its content.
+    """
     from torchvision import datasets
 
     if isinstance(files, IdxFiles):
@@ -31,7 +38,8 @@ def download(name: str, files: Files, scratch: Path, folder: Path) -> None:
         sums = {} if files.md5 else dict(source.resources)  # where the content cannot be checked later
     else:
         wanted, form, pickled = files.names, "unpacked", cifar.pickled_copy(folder.parent)
-        archive, md5, unpack, addresses, sums = cifar.ARCHIVE, None, _untar, [cifar.ARCHIVE], {}
+        archive, md5, unpack = cifar.ARCHIVE, cifar.ARCHIVE_MD5, _untar
+        addresses, sums = [archive], {}
     failures = []
     previous = socket.getdefaulttimeout()
     socket.setdefaulttimeout(TIMEOUT)  # torchvision sets none, and would wait for ever behind a firewall
@@ -45,7 +53,7 @@ def download(name: str, files: Files, scratch: Path, folder: Path) -> None:
                     for file in wanted:
                         (scratch / file).unlink(missing_ok=True)
                         datasets.utils.download_url(address + file, scratch, file, sums.get(file))
-                return
+                return verify()
             except _FAILURES as error:
                 failures.append(f"  {address}: {error}")
     finally:
@@ -70,13 +78,8 @@ def _unzip(archive: Path, wanted: list[str]) -> None:
 
 
 def _untar(archive: Path, wanted: list[str]) -> None:
-    with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as content:
+    with tarfile.open(archive, "r|gz") as content:
         for member in content:
             file = Path(member.name).name
-            if member.size > MAX_FILE_BYTES:
-                raise tarfile.TarError(f"{file!r} has more than {MAX_FILE_BYTES >> 20} MB")
-            if file in wanted and member.isfile() and (batch := content.extractfile(member)):
-                with archive.with_name(file).open("wb") as output:
-                    shutil.copyfileobj(batch, output)
-        while stream.read(2**20):  # gzip checks its CRC only at the very end
-            pass
+            if file in wanted and (batch := content.extractfile(member)):
+                archive.with_name(file).write_bytes(batch.read())

@@ -1,9 +1,11 @@
 """Decoding a user's folder of images to one shape, once for each content."""
 
 import hashlib
+import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from statistics import median_low
 from tempfile import TemporaryDirectory
@@ -13,8 +15,11 @@ import numpy as np
 import PIL
 from PIL import ExifTags, Image, ImageOps
 
+from trimsgd.data import bit_depth, scales
+from trimsgd.data.arrays import checked, join
+from trimsgd.data.bit_depth import Depth, brightening
 from trimsgd.data.layout import find_images
-from trimsgd.data.parts import Parts, assemble, check_size, number_classes
+from trimsgd.data.parts import Parts, check_size, describe_classes, number_classes
 from trimsgd.data.splits import Dataset
 from trimsgd.errors import InputError
 
@@ -26,38 +31,56 @@ SHRUNK_SIDE = 64
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 
 
-def load_folder(root: Path, cache: Path) -> Dataset:
+def load_folder(root: Path, cache: Path, bits: int | None) -> Dataset:
     """The data set in `root`. Its pixels are kept in the folder `cache`, if that can be written."""
     paths, labels, notes = find_images(root)
     y, names = number_classes(labels)
-    file = cache / f"{hashlib.sha256(bytes(root)).hexdigest()[:32]}.npz"
-    x = _recall(file, paths)
-    if x is None:
-        size = _common_size(paths["train"])
-        check_size(3 * size[0] * size[1] * sum(map(len, paths.values())))
-        before = _fingerprint(paths)
-        x = _decode(paths, size)
-        if _fingerprint(paths) != before:
-            raise InputError("its images changed while they were being read. Try again.")
-        with suppress(OSError):
-            cache.mkdir(parents=True, exist_ok=True)
-            with TemporaryDirectory(prefix="partial-", dir=cache) as scratch:
-                np.savez(Path(scratch) / file.name, allow_pickle=False, fingerprint=before, **x)
-                (Path(scratch) / file.name).replace(file)
-    return assemble(x, y, names, [*notes, f"Images are brought to shape {x['train'].shape[1:]}."])
+    key = os.fsencode(f"{root} in {bits} bits" if bits else root)
+    file = cache / f"{hashlib.sha256(key).hexdigest()[:32]}.npz"
+    x, depth = _recall(file, paths) or _decode_and_keep(file, paths, bits)
+    notes.append(f"Images are brought to shape {x['train'].shape[1:]}.")
+    if depth < 16:
+        notes.append(f"16-bit files are read as pictures of {depth} bits.")
+    cautions = scales.compare(x, "images")
+    if (factor := brightening(x["train"], bits)) > 1:
+        notes.append(
+            f"The training images reach only {x['train'].max()}, so pixels are multiplied by {factor}."
+        )
+        levels = np.minimum(np.arange(256) * factor, 255).astype(np.uint8)
+        x = {part: levels[images] for part, images in x.items()}
+    dataset = replace(join(x, y, len(names)), class_names=names)
+    return checked(dataset, [*notes, describe_classes(names)], cautions)
 
 
-def _recall(file: Path, paths: Parts) -> Parts | None:
+def _recall(file: Path, paths: Parts) -> tuple[Parts, int] | None:
     unusable = suppress(OSError, ValueError, KeyError, EOFError, BadZipFile)
     with unusable, file.open("rb") as stream, np.load(stream, allow_pickle=False) as kept:
         if kept["fingerprint"] == _fingerprint(paths):
-            return {part: kept[part] for part in paths}
+            return {part: kept[part] for part in paths}, int(kept["depth"])
     return None
 
 
+def _decode_and_keep(file: Path, paths: Parts, bits: int | None) -> tuple[Parts, int]:
+    """The pixels, and the bits that 16-bit files were taken to use."""
+    size = _common_size(paths["train"])
+    check_size(3 * size[0] * size[1] * sum(map(len, paths.values())))
+    before = _fingerprint(paths)
+    depth = Depth(bits, stated=True) if bits else Depth.of(_deep_peaks(paths["train"]))
+    x = _decode(paths, size, depth)
+    if _fingerprint(paths) != before:
+        raise InputError("its images changed while they were being read. Try again.")
+    with suppress(OSError):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix="partial-", dir=file.parent) as scratch:
+            np.savez(Path(scratch) / file.name, allow_pickle=False, fingerprint=before, depth=depth.bits, **x)
+            (Path(scratch) / file.name).replace(file)
+    return x, depth.bits
+
+
 def _fingerprint(paths: Parts) -> str:
-    """Of all that determines the pixels: the decoder, this module, and each file's content and position."""
-    digest = hashlib.sha256(PIL.__version__.encode() + Path(__file__).read_bytes())
+    """Of all that determines the pixels: the decoder, our code, and each file's content and position."""
+    code = b"".join(Path(module).read_bytes() for module in (__file__, bit_depth.__file__))
+    digest = hashlib.sha256(PIL.__version__.encode() + code)
     for part, files in paths.items():
         digest.update(f"{part} {len(files)}".encode())
         for file in files:
@@ -89,12 +112,26 @@ def _common_size(files: np.ndarray) -> tuple[int, int]:
     return max(1, width * SHRUNK_SIDE // longest), max(1, height * SHRUNK_SIDE // longest)
 
 
-def _decode(paths: Parts, size: tuple[int, int]) -> Parts:
+def _has_16_bits(image: Image.Image) -> bool:
+    return image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM")
+
+
+def _deep_peaks(files: np.ndarray) -> list[int]:
+    """The brightest value of each 16-bit image."""
+    peaks = []
+    for file in files:
+        with _open(file) as image:
+            if _has_16_bits(image):
+                peaks.append(int(np.asarray(image).max()))
+    return peaks
+
+
+def _decode(paths: Parts, size: tuple[int, int], depth: Depth) -> Parts:
     """[N, 3, H, W], or [N, 1, H, W] if no training image has any colour."""
     x = {part: np.empty((len(files), 3, size[1], size[0]), np.uint8) for part, files in paths.items()}
     for part, files in paths.items():
         for index, file in enumerate(files):
-            x[part][index] = np.asarray(_picture(file, size)).transpose(2, 0, 1)
+            x[part][index] = np.asarray(_picture(file, size, depth)).transpose(2, 0, 1)
     if any((image != image[0]).any() for image in x["train"]):
         return x
     for images in x.values():
@@ -104,12 +141,12 @@ def _decode(paths: Parts, size: tuple[int, int]) -> Parts:
     return {part: images[:, :1].copy() for part, images in x.items()}
 
 
-def _picture(file: str, size: tuple[int, int]) -> Image.Image:
+def _picture(file: str, size: tuple[int, int], depth: Depth) -> Image.Image:
     with _open(file) as image:
         image.draft(None, (2 * max(size), 2 * max(size)))  # a large JPEG decodes faster at a smaller scale
         ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))  # `convert` would clip
+        if _has_16_bits(image):
+            image = Image.fromarray(depth.to_bytes(np.asarray(image), file))  # `convert` would clip
         elif image.mode in ("I", "F"):
             raise InputError(f"{file!r} has 32-bit pixels, whose range is unknown. Use an .npz file.")
         if image.has_transparency_data:  # on grey, so that neither black nor white ink is lost

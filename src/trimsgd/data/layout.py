@@ -1,9 +1,10 @@
 """Which files of an image folder belong to which part and class."""
 
 import os
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,11 @@ from trimsgd.errors import InputError
 MAX_FILES = 500_000
 ENDINGS = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pbm", ".pgm", ".ppm"}
 _UNREAD_IMAGES = {".heic", ".heif", ".avif", ".jxl", ".jp2", ".svg", ".dcm", ".dng", ".cr2", ".nef", ".psd"}
+_NO_CLASS = re.compile(
+    r"(test|testing|val|valid|validation|eval|evaluation|hold-?out|predict|unlabell?ed|unsorted)"
+    r"([\W_]*(set|data|images?|imgs?|photos|\d+))?|(images?|imgs?)[\W_]*(test|val)",
+    re.IGNORECASE,
+)
 
 Route = tuple[str, ...]
 """The names that lead from the folder to a file or subfolder."""
@@ -102,6 +108,13 @@ def _check_classes(routes: list[Route], folders: set[str]) -> None:
         raise InputError(
             f"it has a single class, {listing(below)}. Give the folder that has a subfolder for each class."
         )
+    for name in below:
+        if _NO_CLASS.fullmatch(name) and not (name.lower() == "valid" and _opposes_valid(below)):
+            raise InputError(
+                f"its folder {name!r} would become a class, but is named like images that have no label. "
+                "Move it away, or sort the images into train/CLASS/ and test/CLASS/. "
+                "If it is a class, rename it."
+            )
     if empty := folders - set(below):
         raise InputError(
             f"these classes have no images, and so are missing from training: {listing(sorted(empty))}."
@@ -112,3 +125,7 @@ def _check_classes(routes: list[Route], folders: set[str]) -> None:
             f"the subfolders {listing(shared)} recur in its folders {listing(below)}, so either could be "
             "the classes. Arrange it as CLASS/, or as train/CLASS/ and test/CLASS/."
         )
+
+
+def _opposes_valid(names: Iterable[str]) -> bool:
+    return any(re.fullmatch(r"(in|not|non)[\W_]*valid", name.lower()) for name in names)

@@ -9,6 +9,7 @@ from trimsgd.data.corruption import corrupt
 from trimsgd.data.description import TASKS, DataSpec
 from trimsgd.data.npz import load_npz
 from trimsgd.data.splits import Dataset
+from trimsgd.data.text import load_text
 from trimsgd.errors import InputError
 
 
@@ -34,8 +35,10 @@ def from_torch(parts: Mapping[str, object], spec: DataSpec) -> Dataset:
     from trimsgd.data.torch_sets import read_parts  # only this needs PyTorch
 
     _check(spec)
-    with _blaming(spec.data):
+    try:
         dataset = read_parts(parts, spec)
+    except InputError as error:  # any other error comes from the user's code, which the caller reports
+        raise InputError(f"{spec.data}: {error}") from None
     return _with_corruption(dataset, spec)
 
 
@@ -47,11 +50,18 @@ def _check(spec: DataSpec) -> None:
 
 
 def _read(spec: DataSpec, data_dir: Path) -> Dataset:
+    path = Path(spec.data)
     if spec.form == "folder":
         from trimsgd.data.images import load_folder  # only this needs Pillow
 
-        return load_folder(Path(spec.data), data_dir / "decoded")
-    return load_npz(Path(spec.data))
+        return load_folder(path, data_dir / "decoded", spec.bits)
+    if spec.form == "table":
+        from trimsgd.data.tables.table import load_table  # only this needs pandas
+
+        return load_table(path, spec)
+    if spec.form == "text":
+        return load_text(path, spec.context)
+    return load_npz(path, spec)
 
 
 def _with_corruption(dataset: Dataset, spec: DataSpec) -> Dataset:

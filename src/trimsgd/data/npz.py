@@ -9,8 +9,9 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 from numpy.lib import format as npy
 
-from trimsgd.data import arrays
-from trimsgd.data.parts import PART_NAMES, assemble, check_size, listing, number_classes
+from trimsgd.data.arrays import from_arrays
+from trimsgd.data.description import DataSpec
+from trimsgd.data.parts import PART_NAMES, check_size, listing
 from trimsgd.data.splits import Dataset
 from trimsgd.errors import InputError
 
@@ -23,11 +24,14 @@ _ROLES = {
 _DAMAGE = (BadZipFile, EOFError, zlib.error, ValueError, RuntimeError, TokenError)
 
 
-def load_npz(path: Path) -> Dataset:
+def load_npz(path: Path, spec: DataSpec) -> Dataset:
     """The data set in the file."""
     with path.open("rb") as file:
         if file.read(2) != b"PK":
-            raise InputError("this is neither an .npz file, as `numpy.savez` writes, nor a folder of images.")
+            raise InputError(
+                "this is neither an .npz file, as `numpy.savez` writes, nor a folder of images. "
+                "For a table, set `target`, and for a text, `context`."
+            )
         try:
             with ZipFile(file) as archive:
                 members = _members(archive)
@@ -36,14 +40,7 @@ def load_npz(path: Path) -> Dataset:
         except _DAMAGE as error:
             raise InputError(f"the archive is cut off or damaged ({error}).") from None
     x, y = ({part: array for (side, part), array in stored.items() if side == wanted} for wanted in "xy")
-    for part in x:
-        if not (x[part].size and y[part].size):
-            raise InputError(f"the {part} part is empty.")
-        if len(x[part]) != len(y[part]):
-            raise InputError(f"the {part} part has {len(x[part]):,} inputs but {len(y[part]):,} labels.")
-    y, names = number_classes(arrays.labels(y))
-    x, notes = arrays.inputs(x)
-    return assemble(x, y, names, notes)
+    return from_arrays(x, y, spec)
 
 
 def _members(archive: ZipFile) -> dict[tuple[str, str], str]:

@@ -1,14 +1,14 @@
-"""What a user's data must satisfy, whichever form it comes in, and how its parts become a data set.
+"""What all forms of a user's data share: the names of its parts, the limit on its size, and its classes.
 
 A dictionary of parts has the keys `train`, `test` and perhaps `validation`.
 """
 
 from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 
 from trimsgd.data.catalog import VALIDATION_STRIDE
-from trimsgd.data.splits import Dataset
 from trimsgd.errors import InputError
 
 Parts = dict[str, np.ndarray]
@@ -32,10 +32,48 @@ def check_size(size: int) -> None:
         )
 
 
-def listing(names: Iterable[object]) -> str:
+def check_file_size(path: Path, limit: int) -> None:
+    """Refuse a file of more than `limit` bytes, and anything whose size is unknown, such as a pipe."""
+    size = path.stat().st_size
+    if not path.is_file():
+        raise InputError("this is not a plain file.")
+    if size > limit:
+        raise InputError(
+            f"it has {size / 2**20:,.1f} MiB, and the limit is {limit >> 20} MiB. Use a part of it."
+        )
+
+
+def check_varied(targets: np.ndarray) -> None:
+    """Refuse [N, K] regression targets that cannot be standardised."""
+    if (constant := targets.min(axis=0) == targets.max(axis=0)).any():
+        value = targets[0, constant.argmax()]
+        raise InputError(f"a target is {value:g} in all training examples, so there is nothing to predict.")
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
     """The first few names, quoted, for a message."""
-    shown = [repr(str(name)[:60]) for name in names]
-    return ", ".join(shown[:8]) + (f" and {len(shown) - 8:,} more" if len(shown) > 8 else "")
+    every = list(names)
+    shown = ", ".join(repr(str(name)[:60]) for name in every[:most])
+    return shown + (f" and {len(every) - most:,} more" if len(every) > most else "")
+
+
+def are_whole(array: np.ndarray) -> bool:
+    if array.dtype.kind != "f":
+        return True
+    return all(np.array_equal(rows, np.rint(rows)) for rows in np.array_split(array, 1 + array.size // 2**20))
+
+
+def describe_values(x: np.ndarray) -> str:
+    return f"{'whole numbers' if are_whole(x) else 'values'} from {float(x.min()):g} to {float(x.max()):g}"
+
+
+def describe_classes(names: tuple[str, ...]) -> str:
+    return f"Its {len(names):,} classes are {listing(names)}."
+
+
+def class_order(name: str) -> tuple[float, str]:
+    """Whole numbers by value, then all other names."""
+    return (float(name) if name.removeprefix("-").isdecimal() else np.inf, name)
 
 
 def number_classes(labels: Parts) -> tuple[Parts, tuple[str, ...]]:
@@ -46,9 +84,9 @@ def number_classes(labels: Parts) -> tuple[Parts, tuple[str, ...]]:
     if len(found) > max(20, len(labels["train"]) // 2):
         raise InputError(
             f"{len(labels['train']):,} training examples have {len(found):,} different labels. "
-            "These look like continuous targets or identifiers, not classes."
+            "These look like identifiers or continuous targets. For the latter, set `task: regression`."
         )
-    names = sorted(map(str, found), key=_numbers_first)
+    names = sorted(map(str, found), key=class_order)
     numbers = {name: number for number, name in enumerate(names)}
     numbered = {}
     for part, given in labels.items():
@@ -66,18 +104,3 @@ def number_classes(labels: Parts) -> tuple[Parts, tuple[str, ...]]:
             f"with {counts.min()} of class {listing([found[counts.argmin()]])}."
         )
     return numbered, tuple(names)
-
-
-def assemble(x: Parts, y: Parts, names: tuple[str, ...], notes: list[str]) -> Dataset:
-    """The data set that these parts make."""
-    train_x, train_y = x["train"], y["train"]
-    held = (x["validation"], y["validation"]) if "validation" in x else None
-    notes = [*notes, f"Its {len(names):,} classes are {listing(names)}."]
-    seen = {hash(example.tobytes()) for example in train_x}
-    if repeats := sum(hash(example.tobytes()) in seen for example in x["test"]):
-        notes.append(f"{repeats:,} of its {len(x['test']):,} test inputs are also among the training inputs.")
-    return Dataset(train_x, train_y, x["test"], y["test"], len(names), held, names, tuple(notes))
-
-
-def _numbers_first(name: str) -> tuple[float, str]:
-    return (float(name) if name.removeprefix("-").isdecimal() else np.inf, name)

@@ -1,7 +1,7 @@
 """A data set in memory, and its two splits."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from trimsgd.data.catalog import VALIDATION_STRIDE, HeldOut
 from trimsgd.data.standardising import Standardiser
 
 if TYPE_CHECKING:
-    from trimsgd.data.features import Features, Schema
+    from trimsgd.data.tables.features import Features, Schema
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,9 +20,9 @@ class Split:
     Inputs are [N, C, H, W] images or [N, F] vectors: uint8 pixels that the trainer divides by 255, or float32
     taken as is. If `vocabulary` is not 0, they are int64 tokens below it.
 
-    | `task`         | Targets                      | `classes`            |
-    | classification | int64 [N], from 0            | How many there are   |
-    | regression     | float32 [N, K], standardised | K                    |
+    | `task`         | Targets                      | `classes`             |
+    | classification | int64 [N], from 0            | How many there are    |
+    | regression     | float32 [N, K], standardised | K                     |
     | next-token     | int64 [N, context]           | The vocabulary's size |
 
     If labels were corrupted, `true_y` is `train_y` as it was before. `checksum` covers all that can change a
@@ -65,8 +65,8 @@ class Dataset:
     A set's own `validation` inputs and targets are never trained on. Without them, validation is cut from the
     training set: the examples that `cut` marks, or else every sixth of each class.
 
-    `corrupted_y` replaces `train_y` in training. `class_names` has each label as it was given, `notes` say how
-    the data was read, and `cautions` what a reader of the results should know about it.
+    `corrupted_y` replaces `train_y` in training. `class_names` has each label as it was given, `notes` say
+    how the data was read. `cautions` are those notes that a reader of the results should see too.
     """
 
     train_x: np.ndarray
@@ -80,7 +80,7 @@ class Dataset:
     cautions: tuple[str, ...] = ()
     task: str = "classification"
     vocabulary: int = 0
-    cut: np.ndarray | None = field(default=None, repr=False)
+    cut: np.ndarray | None = None
     schema: "Schema | None" = None
     corrupted_y: np.ndarray | None = None
     clean_validation: bool = False
@@ -110,6 +110,10 @@ class Dataset:
             features=features,
             target_scale=target_scale,
         )
+
+    def remarking(self, notes: list[str], cautions: list[str]) -> "Dataset":
+        """The same data, with more notes and cautions."""
+        return replace(self, notes=(*self.notes, *notes, *cautions), cautions=(*self.cautions, *cautions))
 
     def validation_cut(self) -> np.ndarray:
         """Which training examples are held out for validation, if the set has no such part of its own."""

@@ -1,0 +1,1 @@
+"""Tables: from a CSV file's cells, through typed columns, to a model's inputs."""
