@@ -213,6 +213,7 @@ def test_parts_on_two_scales_are_refused_with_both(npz, train, test):
         InputError, match=r"test inputs.*\(.* from .* to .*\) are not on the scale.*from .* to"
     ):
         npz(keras(test) | {"x_train": train[:240]})
+    assert "not on the scale" in npz(keras(test) | {"x_train": train[:240]}, shifted=True).cautions[0]
 
 
 def test_outliers_and_trends_are_no_other_scale(npz):

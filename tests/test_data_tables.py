@@ -11,7 +11,7 @@ import pytest
 
 from own_data import load, sums
 from trimsgd.data.splits import scattered
-from trimsgd.data.tables import sheet
+from trimsgd.data.tables import csv_file
 from trimsgd.errors import InputError
 
 RANDOM = np.random.default_rng(0)
@@ -173,6 +173,7 @@ def test_what_a_file_leaves_open_is_asked(table, content, question, answer, plai
         (written(HOUSES[["price"]].assign(a=1)), {}, "no column is left"),
         (written(HOUSES.assign(price=7)), {}, "nothing to predict"),
         ("", {}, "no columns"),
+        ("a," * 20_000, {}, "more than 20,000 columns"),
     ],
     ids=lambda value: value[-25:] if isinstance(value, str) else "",
 )
@@ -182,8 +183,8 @@ def test_mistakes_are_named(table, content, settings, cause):
 
 
 def test_a_file_past_the_limit_is_refused_unread(table, monkeypatch):
-    monkeypatch.setattr(sheet, "MAX_BYTES", 1000)
-    monkeypatch.delattr(sheet, "csv")
+    monkeypatch.setattr(csv_file, "MAX_BYTES", 1000)
+    monkeypatch.delattr(csv_file, "csv")
     with pytest.raises(InputError, match="the limit is"):
         table(PLAIN)
 

@@ -90,7 +90,7 @@ def _setting(name: str, node: Node, key: str, folder: Path) -> Any:
         node.refuse(key, "takes one value. To compare several, give each a label of its own in `datasets`.")
     if name in _NUMBERS:
         return values.number(node, key, _NUMBERS[name])
-    if name in ("clean_validation", "header"):
+    if name in ("clean_validation", "header", "shifted"):
         return values.flag(node, key)
     typed = values.text(node, key)
     if name == "decimal" and typed in _SIGNS:

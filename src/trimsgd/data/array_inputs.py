@@ -47,8 +47,9 @@ def read_inputs(given: Parts, spec: DataSpec) -> tuple[Parts, str, list[str]]:
     as_bytes = pixels and are_whole(train)
     for part, x in shaped.items():
         if as_bytes and not _fits_bytes(x):
-            raise scales.mismatch(part, "inputs", x, train)
-    cautions = scales.compare(shaped, "inputs")
+            mismatch = scales.describe_mismatch(part, "inputs", x, train)
+            raise InputError(f"{mismatch} Scale all parts alike, for example to floats from 0 to 1.")
+    cautions = scales.compare(shaped, "inputs", spec.shifted)
     treatment = "are pixels, to be divided by 255" if pixels else "are taken as they are"
     note = f"Inputs of shape {train.shape[1:]} ({describe_values(train)}) {treatment}."
     if train.ndim == 2 and train.dtype.kind in "iu" and train.min() >= 0 and not (pixels or spec.inputs):

@@ -43,7 +43,8 @@ def from_arrays(x: Parts, y: Parts, spec: DataSpec) -> Dataset:
         return checked(dataset, [note, describe_classes(class_names)], cautions)
     cut = scattered(_size_to_cut(y), VALIDATION_STRIDE)
     dataset = replace(join(x, y, y["train"].shape[1]), task=task, vocabulary=vocabulary, cut=cut)
-    return checked(dataset, [note, "Its targets are standardised."], cautions + scales.compare(y, "targets"))
+    cautions += scales.compare(y, "targets", spec.shifted)
+    return checked(dataset, [note, "Its targets are standardised."], cautions)
 
 
 def join(x: Parts, y: Parts, classes: int) -> Dataset:

@@ -35,6 +35,7 @@ _APPLIES_TO: dict[str, tuple[Form, ...]] = {
     "inputs": ("arrays", "function"),
     "vocabulary": ("arrays", "function"),
     "bits": ("folder",),
+    "shifted": ("arrays", "function", "folder"),
 }
 _TASKS_OF: dict[Form, tuple[str, ...]] = {
     "built-in": ("classification",),
@@ -66,6 +67,7 @@ class DataSpec:
     inputs: str | None = None
     vocabulary: int | None = None
     bits: int | None = None
+    shifted: bool = False
     corrupt: float = 0.0
     corruption: str = "symmetric"
     clean_validation: bool = False

@@ -18,6 +18,7 @@ from PIL import ExifTags, Image, ImageOps
 from trimsgd.data import bit_depth, scales
 from trimsgd.data.arrays import checked, join
 from trimsgd.data.bit_depth import Depth, brightening
+from trimsgd.data.description import DataSpec
 from trimsgd.data.layout import find_images
 from trimsgd.data.parts import Parts, check_size, describe_classes, number_classes
 from trimsgd.data.splits import Dataset
@@ -31,18 +32,18 @@ SHRUNK_SIDE = 64
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 
 
-def load_folder(root: Path, cache: Path, bits: int | None) -> Dataset:
+def load_folder(root: Path, cache: Path, spec: DataSpec) -> Dataset:
     """The data set in `root`. Its pixels are kept in the folder `cache`, if that can be written."""
     paths, labels, notes = find_images(root)
     y, names = number_classes(labels)
-    key = os.fsencode(f"{root} in {bits} bits" if bits else root)
+    key = os.fsencode(f"{root} in {spec.bits} bits" if spec.bits else root)
     file = cache / f"{hashlib.sha256(key).hexdigest()[:32]}.npz"
-    x, depth = _recall(file, paths) or _decode_and_keep(file, paths, bits)
+    x, depth = _recall(file, paths) or _decode_and_keep(file, paths, spec.bits)
     notes.append(f"Images are brought to shape {x['train'].shape[1:]}.")
     if depth < 16:
         notes.append(f"16-bit files are read as pictures of {depth} bits.")
-    cautions = scales.compare(x, "images")
-    if (factor := brightening(x["train"], bits)) > 1:
+    cautions = scales.compare(x, "images", spec.shifted)
+    if (factor := brightening(x["train"], spec.bits)) > 1:
         notes.append(
             f"The training images reach only {x['train'].max()}, so pixels are multiplied by {factor}."
         )

@@ -54,7 +54,7 @@ def _read(spec: DataSpec, data_dir: Path) -> Dataset:
     if spec.form == "folder":
         from trimsgd.data.images import load_folder  # only this needs Pillow
 
-        return load_folder(path, data_dir / "decoded", spec.bits)
+        return load_folder(path, data_dir / "decoded", spec)
     if spec.form == "table":
         from trimsgd.data.tables.table import load_table  # only this needs pandas
 

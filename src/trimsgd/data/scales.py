@@ -14,9 +14,9 @@ ENOUGH_EXAMPLES = 20
 _SAMPLED_VALUES = 2**22
 
 
-def compare(parts: Parts, what: str) -> list[str]:
+def compare(parts: Parts, what: str, shifted: bool) -> list[str]:
     """Refuse a part whose `what` (inputs or targets) are on another scale than in training, and return a
-    sentence for each that differs less."""
+    sentence for each that differs less, or that is `shifted` on purpose."""
     train = _sample(parts["train"])
     cautions = []
     for name in [name for name in parts if name != "train"]:
@@ -25,12 +25,20 @@ def compare(parts: Parts, what: str) -> list[str]:
         ratio = _ratio_of_sizes(train, held)
         one_sided = _only_one_is_centred(train, held) or _only_one_is_standardised(train, held)
         if ratio > 4 * REFUSED_RATIO or (enough and (ratio > REFUSED_RATIO or one_sided)):
-            raise mismatch(name, what, parts[name], parts["train"])
-        if enough and parts[name].ndim == 2 and (column := _column_apart(train, held)) is not None:
-            raise mismatch(
-                name, f"{what} in column {column}", parts[name][:, column], parts["train"][:, column]
+            mismatch = describe_mismatch(name, what, parts[name], parts["train"])
+        elif enough and parts[name].ndim == 2 and (column := _column_apart(train, held)) is not None:
+            in_column = f"{what} in column {column}"
+            mismatch = describe_mismatch(name, in_column, parts[name][:, column], parts["train"][:, column])
+        else:
+            mismatch = None
+        if mismatch and not shifted:
+            raise InputError(
+                f"{mismatch} Scale all parts alike, with the same constants. "
+                "If they differ on purpose, set `shifted: true`."
             )
-        if enough and ratio > CAUTIONED_RATIO:
+        if mismatch:
+            cautions.append(f"As `shifted` allows, {mismatch}")
+        elif enough and ratio > CAUTIONED_RATIO:
             cautions.append(
                 f"Its {name} {what} ({describe_values(parts[name])}) typically differ in size by a factor of "
                 f"{ratio:.1f} from the training {what} ({describe_values(parts['train'])})."
@@ -38,11 +46,11 @@ def compare(parts: Parts, what: str) -> list[str]:
     return cautions
 
 
-def mismatch(name: str, what: str, held: np.ndarray, train: np.ndarray) -> InputError:
-    """The error that gives both scales."""
-    return InputError(
+def describe_mismatch(name: str, what: str, held: np.ndarray, train: np.ndarray) -> str:
+    """The sentence that gives both scales."""
+    return (
         f"the {name} {what} ({describe_values(held)}) are not on the scale of the training {what} "
-        f"({describe_values(train)}). Scale all parts alike, with the same constants."
+        f"({describe_values(train)})."
     )
 
 

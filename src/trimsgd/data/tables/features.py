@@ -9,8 +9,9 @@ import pandas as pd
 
 from trimsgd.data.parts import check_size
 from trimsgd.data.standardising import Standardiser
+from trimsgd.data.tables.csv_file import read_sheet
 from trimsgd.data.tables.kinds import Categories, Kind, Numbers
-from trimsgd.data.tables.sheet import Column, index_of, read_sheet, tidy
+from trimsgd.data.tables.sheet import Column, index_of, tidy
 from trimsgd.errors import InputError
 
 MOST_CATEGORIES = 256

@@ -11,11 +11,12 @@ from trimsgd.data.description import DataSpec
 from trimsgd.data.parts import check_size, check_varied, describe_classes, listing
 from trimsgd.data.splits import Dataset, scattered
 from trimsgd.data.tables import targets
+from trimsgd.data.tables.csv_file import read_sheet
 from trimsgd.data.tables.features import MOST_CATEGORIES, OneHot, Schema
 from trimsgd.data.tables.kinds import Categories, Dates, Kind, Numbers
 from trimsgd.data.tables.other_rows import other_rows
 from trimsgd.data.tables.recognising import Recogniser, is_identifier, names_things
-from trimsgd.data.tables.sheet import Column, Sheet, bare, index_of, read_sheet
+from trimsgd.data.tables.sheet import Column, Sheet, bare, index_of
 from trimsgd.errors import InputError
 
 FEWEST_ROWS = 12
