@@ -43,8 +43,11 @@ class Depth:
 
 
 def brightening(train: np.ndarray, stated: int | None) -> int:
-    """The factor that brings decoded pictures of fewer than eight bits, such as masks, to the full range."""
+    """The factor that brings decoded pictures of fewer than eight bits, such as masks, to the full range.
+
+    Pillow keeps only the high byte of 16-bit colour, so a `stated` depth of 10 or 12 may need this too.
+    """
     brightest = int(train.max())
-    if stated:
-        return 255 // (2**stated - 1) if stated < 8 else 1
+    if stated and stated <= 8:
+        return 255 // (2**stated - 1)
     return 255 // (2 ** brightest.bit_length() - 1) if 0 < brightest < DARK else 1
