@@ -1,25 +1,27 @@
-"""Studies with made-up runs in a real ledger, for testing what is built on their results."""
+"""Studies that go through the real search with made-up runs, for testing what is built on their results."""
 
-import itertools
 import math
 
 import numpy as np
 
-from study.space.domains import Range
-from study.space.schema import Cell, Optimizer, Space
+from study.search.cell import CellSearch
+from study.search.replay import state_of
+from study.space.schema import Optimizer, Space
 from study.store.ledger import Ledger, Record
-from study.store.plan import Plan
-from study.store.state import StudyState
-from study.store.trials import Trial, TrialRun, fingerprint
+from study.store.plan import DataFacts, Plan
+from study.store.trials import fingerprint
 from trimsgd.settings import COMMON, RULES
 from trimsgd.spec import LOSS_BINS, Outcome
+from trimsgd.tasks.metrics import METRICS
 
-FINAL_SEED = 1000
+CLASSIFICATION = DataFacts(metrics=METRICS["classification"], untrained_loss=math.log(10))
+PROVENANCE = {"torch": "2.14", "device": "cpu"}
 
 
-def optimizer(rule="sgd", **domains):
-    defaults = {name: (kind.default,) for name, kind in {**COMMON, **RULES[rule].options}.items()}
-    return Optimizer(rule=rule, settings=defaults | {"lr": (0.01,)} | domains)
+def optimizer(rule="sgd", find_lr=False, **domains):
+    declared = {**COMMON, **RULES[rule].options}
+    defaults = {name: (kind.default,) for name, kind in declared.items()}
+    return Optimizer(rule=rule, settings=defaults | {"lr": (0.01,)} | domains, find_lr=find_lr)
 
 
 def space(optimizers, **fields):
@@ -27,7 +29,24 @@ def space(optimizers, **fields):
     return Space(optimizers=optimizers, **defaults | fields)
 
 
-def _generator(*parts):
+def plan_of(space, facts=CLASSIFICATION):
+    """Each optimizer gets runs of its own, even if it has a rival's rule and settings."""
+    labelled = {
+        label: one.model_copy(update={"settings": one.settings | {"copy": (place,)}})
+        for place, (label, one) in enumerate(space.optimizers.items())
+    }
+    return Plan(
+        space=space.model_copy(update={"optimizers": labelled}),
+        precision="float32",
+        checksums={name: {"validation": f"{name} v", "test": f"{name} t"} for name in space.datasets},
+        examples={name: {"validation": 1000, "test": 1300} for name in space.datasets},
+        facts=dict.fromkeys(space.datasets, facts),
+        provenance=PROVENANCE,
+        command=f"python -m study launch {space.name}.yaml",
+    )
+
+
+def generator(*parts):
     return np.random.default_rng(int(fingerprint(*parts), 16))
 
 
@@ -35,16 +54,16 @@ def bowl(cell, settings, stage, seed):
     """A loss with a best η and P, a little help from trimming, and seed noise; a huge η diverges."""
     if settings["lr"] >= 0.5:
         return math.inf
-    level = 0.06 * (1 + 0.2 * _generator(cell).random())
+    level = 0.06 * (1 + 0.2 * generator(cell).random())
     shape = 0.04 * math.log10(settings["lr"] / 0.005) ** 2 + 20 * (settings["noise"] - 0.05) ** 2
-    return level * (1 + shape - settings["trim"] + _generator(cell, settings, seed).normal(0, 0.02))
+    return level * (1 + shape - settings["trim"] + generator(cell, settings, seed).normal(0, 0.02))
 
 
 def outcome(loss, epochs, seed=0, diagnostics=False):
     if math.isinf(loss):
         return Outcome("diverged", {"held_loss": []})
     decay = np.exp(-8 * np.linspace(0, 1, epochs))
-    held = loss * (1 + 3 * decay * _generator(loss).uniform(0.8, 1.2, epochs))
+    held = loss * (1 + 3 * decay * generator(loss).uniform(0.8, 1.2, epochs))
     curves = {"held_loss": held, "train_loss": held * (0.5 + decay), "kept_loss": held * (0.1 + decay)}
     curves |= dict.fromkeys(("held_accuracy", "lr", "trim", "wrong_removed"), 1 - decay / 3)
     scores = {"mean_loss": loss, "min_loss": 0.9 * loss, "last_loss": loss, "accuracy": 1 - loss / 4}
@@ -63,69 +82,30 @@ def outcome(loss, epochs, seed=0, diagnostics=False):
     )
 
 
-def _proposals(space, cell):
-    domains = space.optimizers[cell.optimizer].settings
-    if space.search.sampler == "grid":
-        return [dict(zip(domains, point, strict=True)) for point in itertools.product(*domains.values())]
-    random = _generator(cell)
+def play(plan, ledger, result, missing=lambda cell, run: False):
+    """The state of `plan` if `result(trial, run)` gave each run's outcome. `missing` runs never end."""
+    searches = [CellSearch(plan, ledger, cell) for cell in plan.space.cells()]
+    for search in searches:
+        while True:
+            needs = {need.run.key: need for need in search.missing() if not missing(search.cell, need.run)}
+            records = [Record(key, {}, result(*need[:2]), PROVENANCE, 0, 1) for key, need in needs.items()]
+            if records:
+                ledger.add(records, diagnosed=plan.space.diagnostics)
+            if not search.advance():
+                break
+        for trial in search.trials:
+            search.settle(trial)
+    return state_of(plan, ledger, searches)
 
-    def draw(domain):
-        if not isinstance(domain, Range):
-            return domain[random.integers(len(domain))]
-        if domain.log:
-            return math.exp(random.uniform(math.log(domain.low), math.log(domain.high)))
-        return random.uniform(domain.low, domain.high)
 
-    return [{name: draw(domain) for name, domain in domains.items()} for _ in range(space.search.trials)]
+def build(root, space, loss=bowl, missing=lambda cell, run: False, facts=CLASSIFICATION):
+    """The state of `space` in a real ledger, if `loss(cell, settings, stage, seed)` gave each run's loss.
 
-
-def build(root, space, loss=bowl, missing=lambda cell, run: False):
-    """The state of `space` if `loss(cell, settings, stage, seed)` gave each run's objective.
-
-    Runs for which `missing` holds have yet to end. Racing keeps the better half after seed 0.
+    It may return a whole outcome instead.
     """
-    ledger, trials, unfinished = Ledger(root), {}, set()
-    for cell in itertools.starmap(Cell, itertools.product(space.datasets, space.models, space.optimizers)):
-        trials[cell] = [Trial(cell, *numbered) for numbered in enumerate(_proposals(space, cell))]
-        records = []
-        if not _search(space, trials[cell], records, loss, missing):
-            unfinished.add(cell)
-        if records:
-            ledger.add(records)
-    plan = Plan(
-        space=space,
-        precision="float32",
-        checksums={name: {"test": fingerprint(name)} for name in space.datasets},
-        provenance={"torch": "2.14", "device": "cpu"},
-        command=f"python -m study launch {space.name}.yaml",
-    )
-    return StudyState(plan, ledger, trials, frozenset(unfinished))
 
+    def result(trial, run):
+        made = loss(trial.cell, trial.settings, run.stage, run.seed)
+        return made if isinstance(made, Outcome) else outcome(made, space.epochs, run.seed, space.diagnostics)
 
-def _search(space, trials, records, loss, missing):
-    def train(trial, stage, seeds):
-        losses = []
-        for seed in seeds:
-            run = TrialRun(stage, seed, fingerprint(trial.cell, trial.number, stage, seed))
-            trial.runs.append(run)
-            if not missing(trial.cell, run):
-                losses.append(loss(trial.cell, trial.settings, stage, seed))
-                result = outcome(losses[-1], space.epochs, seed, space.diagnostics)
-                records.append(Record(run.key, {}, result, {"torch": "2.14", "device": "cpu"}, 0.0, 1.0))
-        return losses if len(losses) == len(seeds) else None
-
-    first = [loss(trial.cell, trial.settings, "search", 0) for trial in trials]
-    cut = np.median(first) if space.search.race else math.inf
-    for trial in trials:
-        pruned = first[trial.number] > cut
-        if losses := train(trial, "search", range(1 if pruned else space.seeds)):
-            trial.value = float(np.mean(losses))
-            trial.state = "diverged" if math.isinf(trial.value) else "pruned" if pruned else "complete"
-    if any(trial.state == "running" for trial in trials):
-        return False
-    winner = min((t for t in trials if t.state == "complete"), key=lambda t: t.value, default=None)
-    if winner:
-        winner.winner = True
-        if space.select_on == "validation":
-            return train(winner, "final", range(FINAL_SEED, FINAL_SEED + space.seeds)) is not None
-    return True
+    return play(plan_of(space, facts), Ledger(root), result, missing)

@@ -1,16 +1,24 @@
 """Plotly charts as plain dictionaries, which are far quicker to make than its validated objects."""
 
 import math
+import textwrap
 from collections.abc import Iterable
 from typing import Any
 
-from study.report.page import COLOURS, plain
+from study.report.page import COLOURS, OTHER_COLOURS, plain
 from study.results.cells import CellResult
+from study.store.objective import BLOWN_UP
+from trimsgd.spec import Metric
 
 Chart = dict[str, Any]
 Trace = dict[str, Any]
 
-_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down")
+_SYMBOLS = ("circle", "square", "diamond", "pentagon", "star")
+_DASHES = ("solid", "dash", "dot", "dashdot")
+
+_LEGEND_WIDTH = 44
+_TICK_WIDTH = 22
+"""The characters in one line of a label, in a legend and beside an axis."""
 
 
 def short(values: Iterable[float]) -> list[float | None]:
@@ -18,22 +26,34 @@ def short(values: Iterable[float]) -> list[float | None]:
     return [float(f"{value:.5g}") if math.isfinite(value) else None for value in values]
 
 
+def wrapped(text: str, width: int) -> str:
+    """A user's words for Plotly, in lines of at most `width` characters."""
+    return "<br>".join(map(plain, textwrap.wrap(text, width, drop_whitespace=False)))
+
+
 def trace(
     name: str, index: int, x: Iterable[float], y: Iterable[float], mode: str = "lines", **more: Any
 ) -> Trace:
     """A series in the `index`th colour. Those with one name are shown and hidden together."""
     colour = COLOURS[index % len(COLOURS)]
+    dash = _DASHES[index // len(COLOURS) % len(_DASHES)]  # once the colours have run out
     return {
-        "name": plain(name),
+        "name": wrapped(name, _LEGEND_WIDTH),
         "legendgroup": name,
         "x": short(x),
         "y": short(y),
         "mode": mode,
         **more,
-        "line": {"color": colour, "width": 1.6} | more.get("line", {}),
+        "line": {"color": colour, "width": 1.6, "dash": dash} | more.get("line", {}),
         "marker": {"color": colour, "size": 6, "symbol": _SYMBOLS[index % len(_SYMBOLS)]}
         | more.get("marker", {}),
     }
+
+
+def not_an_optimizer(series: Trace, index: int) -> Trace:
+    """The series in the `index`th of the colours that no optimizer has."""
+    colour = {"color": OTHER_COLOURS[index % len(OTHER_COLOURS)]}
+    return series | {"line": series["line"] | colour, "marker": series["marker"] | colour}
 
 
 def style(result: CellResult) -> tuple[str, int]:
@@ -43,13 +63,42 @@ def style(result: CellResult) -> tuple[str, int]:
 
 def axis(title: str, *, log: bool = False, **more: Any) -> dict[str, Any]:
     """An axis. A logarithmic one has few ticks, written out in full."""
-    scale = {"type": "log", "tickformat": ".4~g", "nticks": 6} if log else {}
+    scale = {"type": "log", "tickformat": ".6~g", "nticks": 6} if log else {}
     return {"title": {"text": plain(title)}, **scale, **more}
 
 
 def count_axis(title: str, largest: int) -> dict[str, Any]:
     """An axis with ticks at whole numbers only."""
     return axis(title, dtick=1) if largest < 10 else axis(title)
+
+
+def label_axis(labels: list[str]) -> tuple[dict[str, Any], int]:
+    """An upright axis with the labels at 0, 1, ... from the top, and the height of a chart that has it."""
+    ticks = [wrapped(label, _TICK_WIDTH) for label in labels]
+    lines = 1 + max(tick.count("<br>") for tick in ticks)
+    places = {"tickvals": list(range(len(ticks))), "ticktext": ticks, "range": [len(ticks) - 0.5, -0.5]}
+    return axis("", fixedrange=True) | places, 90 + (12 + 16 * lines) * len(ticks)
+
+
+def in_units(metric: Metric, values: Any) -> Any:
+    """Scores as an axis shows them: fractions in percent."""
+    return 100 * values if metric.percent else values
+
+
+def score_axis(
+    metric: Metric, title: str, traces: list[Trace], ceiling: float, **more: Any
+) -> dict[str, Any]:
+    """An axis for the traces' scores. A loss's is logarithmic if it can be, and ends at `ceiling`."""
+    values = [value for series in traces for value in series["y"] if value is not None]
+    log = metric.is_loss and min(values, default=0) > 0
+    if log and min(values) < ceiling < max(values):
+        more["range"] = [math.log10(0.9 * min(values)), math.log10(ceiling)]
+    return axis(title, log=log, **more)
+
+
+def blown_up(result: CellResult) -> float:
+    """The loss above which a curve sets no axis."""
+    return BLOWN_UP * result.plan.facts_of(result.cell.dataset).untrained_loss
 
 
 def chart(traces: list[Trace], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> Chart:
@@ -65,8 +114,3 @@ def chart(traces: list[Trace], x: dict[str, Any], y: dict[str, Any], **layout: A
         "data": traces,
         "layout": {"xaxis": x, "yaxis": y, "showlegend": True, "legend": legend, **layout},
     }
-
-
-def held_out(result: CellResult) -> str:
-    """The name of the loss that the search minimised."""
-    return f"{result.space.select_on} loss"

@@ -20,6 +20,7 @@ _LATEX = str.maketrans(
         "`": r"\textasciigrave{}",
         "±": r"$\pm$",
         "†": r"$\dagger$",
+        "²": r"\textsuperscript{2}",
     }
 )
 

@@ -16,12 +16,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from plotly.io.json import to_json_plotly
 from plotly.offline import get_plotlyjs
 
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#999933", "#555555")
 """The order in which traces are coloured, chosen to stay apart for colour-blind readers."""
+
+OTHER_COLOURS = ("#000000", "#8e24aa", "#b71c1c", "#a1887f", "#ff2d95", "#5d4037", "#b39ddb", "#ff8a80")
+"""For series that are not optimizers, on a page where `COLOURS` stand for optimizers."""
+
+_LONGEST_WORD = 20
+"""A longer word in a table may be broken anywhere, so that it pushes no column off the page."""
 
 
 @dataclass(frozen=True)
@@ -54,12 +60,13 @@ class Figure:
 
     `panels` maps a title, which may be empty, to a Plotly figure or its dictionary. The page applies its own
     theme, and a height of 340 pixels where the layout names none. A lone panel takes half the page's
-    width, unless `columns` is 1.
+    width, unless `columns` is 1. A saved chart's file is named after the page, `name` and the panel's title.
     """
 
     caption: str
     panels: Mapping[str, Any]
     columns: int = 3
+    name: str = ""
 
 
 @dataclass(frozen=True)
@@ -94,6 +101,21 @@ def plain(text: str) -> str:
 
 def render_page(title: str, sections: Sequence[Section], subtitle: str = "") -> str:
     """One self-contained HTML page. Once every chart is drawn, its `body` gains the class `drawn`."""
+    return _template("page.html").render(
+        title=title,
+        subtitle=subtitle,
+        sections=[section for section in sections if section.blocks],
+        colours=COLOURS,
+        plotly=get_plotlyjs(),
+    )
+
+
+def render_blocks(blocks: Sequence[Block]) -> str:
+    """Text and tables as a piece of HTML, with neither style nor script."""
+    return _template("blocks.html").render(blocks=blocks)
+
+
+def _template(name: str) -> Template:
     templates = Environment(
         loader=PackageLoader("study.report", "."),
         autoescape=True,
@@ -102,11 +124,6 @@ def render_page(title: str, sections: Sequence[Section], subtitle: str = "") -> 
         lstrip_blocks=True,
     )
     templates.filters["chart"] = to_json_plotly
+    templates.tests["long"] = lambda text: any(len(word) > _LONGEST_WORD for word in text.split())
     templates.filters["kind"] = lambda block: type(block).__name__
-    return templates.get_template("page.html").render(
-        title=title,
-        subtitle=subtitle,
-        sections=[section for section in sections if section.blocks],
-        colours=COLOURS,
-        plotly=get_plotlyjs(),
-    )
+    return templates.get_template(name)

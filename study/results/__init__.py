@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from study.results import cells, compare, flags, tuning
+from study.results import cells, compare, cost, flags, frames, tuning
+from study.space.schema import Cell
 from study.store.state import StudyState
 
 
@@ -17,26 +18,47 @@ class Results:
         self.space = state.plan.space
         self.groups, self.provenance = cells.read_groups(state)
         self.cells = [result for group in self.groups.values() for result in group]
+        self.metrics = frames.all_metrics(self.cells)
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """The best-of table, as in table.csv: a row per data set, model and optimizer."""
-        return compare.best_of_frame(self.groups, self.comparisons)
+        return frames.best_of_frame(self.cells, self.verdicts)
 
     @cached_property
     def runs(self) -> pd.DataFrame:
         """A row per ended run, as in runs.csv."""
-        return cells.runs_frame(self.cells)
+        return frames.runs_frame(self.cells)
 
     @cached_property
     def trials(self) -> pd.DataFrame:
         """A row per trial."""
-        return cells.trials_frame(self.cells)
+        return frames.trials_frame(self.cells)
+
+    @cached_property
+    def winners(self) -> pd.DataFrame:
+        """A row per search, with the settings that won it."""
+        return frames.winners_frame(self.cells)
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """A row per ended run and epoch."""
+        return frames.curves_frame(self.cells, self.state.ledger)
+
+    @cached_property
+    def tests(self) -> compare.Comparisons:
+        """The rows of `comparisons`, by measure, better cell and worse optimizer."""
+        return compare.compare_all(self.groups)
+
+    @cached_property
+    def verdicts(self) -> dict[tuple[Cell, str], str]:
+        """The verdicts of `table`, by cell and measure."""
+        return compare.verdicts(self.groups, self.tests)
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:
         """The paired test of every two optimizers, on each measure."""
-        return compare.comparisons_frame(self.groups)
+        return pd.DataFrame(list(self.tests.values()), columns=list(compare.Comparison._fields))
 
     @cached_property
     def budget(self) -> pd.DataFrame:
@@ -60,8 +82,17 @@ class Results:
 
     @cached_property
     def flags(self) -> pd.DataFrame:
-        """Winners at the edge of their range, unequal budgets and diverged runs."""
+        """Reasons to read a result with care, such as a winner at the edge of its range."""
         return flags.flags_frame(self.groups)
+
+    def steps_to(self, target: float | None = None) -> pd.DataFrame:
+        """The steps, gradients and time that each cell took to a test score, by default the report's."""
+        return cost.target_frame(self.groups, self.state.ledger, target)
+
+    def _repr_html_(self) -> str:
+        from study.report import summary_html  # the report is built on this class
+
+        return summary_html(self)
 
 
 def load(name: str | None = None, root: str | Path = "mlruns") -> Results:

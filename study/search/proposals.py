@@ -70,7 +70,8 @@ class Sampling:
     def _key(self, plan: Plan, cell: Cell) -> str:
         """Leaves out the domains, `trials`, `seeds` and `race`, so that changing those keeps the trials."""
         run = spec(plan, Trial(cell, 0, self._first), "search", 0)
-        conditions = {name: value for name, value in run.items() if name != "settings"}
+        of_domains = {"settings", "arguments", *self._domains}
+        conditions = {name: value for name, value in run.items() if name not in of_domains}
         return fingerprint(cell, self._stream, self._options.sampler, plan.space.objective, conditions)
 
     def _new_entry(self, earlier: list[Proposed], stored: list[Settings]) -> Proposed:
