@@ -22,8 +22,18 @@ import torch
 
 
 class Feeble(torch.optim.Adam):
-    def __init__(self, params, lr=1e-5):
+    '''Adam with a hundredth of the rate, so that its best rate is near 1: 1,000 times its default.'''
+
+    def __init__(self, params, lr=1e-3):
         super().__init__(params, lr=lr)
+
+    def step(self):
+        rates = [group["lr"] for group in self.param_groups]
+        for group in self.param_groups:
+            group["lr"] = group["lr"] / 100
+        super().step()
+        for group, rate in zip(self.param_groups, rates):
+            group["lr"] = rate
 """
 
 
@@ -60,7 +70,7 @@ def twins(folder):
 def rates(folder):
     (folder / "feeble.py").write_text(FEEBLE)
     rules = {"sgd": "sgd", "adam": "adam", "feeble": "feeble.py:Feeble"}
-    spans = {"sgd": (3e-3, 3), "adam": (1e-4, 0.1), "feeble": (1e-4, 0.1)}
+    spans = {"sgd": (3e-3, 3), "adam": (1e-4, 0.1), "feeble": (0.01, 10)}
     unset = {label: {"rule": rule} for label, rule in rules.items()}
     grids = {
         label: {"rule": rule, "lr": [float(f"{rate:.3g}") for rate in np.geomspace(*spans[label], 20)]}

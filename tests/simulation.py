@@ -56,7 +56,7 @@ class MemoryLedger(Ledger):
         return self._records[key]
 
     def loss(self, key):
-        return self._records[key].outcome.scores["mean_loss"]
+        return self._records[key].outcome.scores.get("mean_loss", math.inf)
 
 
 def _space(design, number):

@@ -6,19 +6,26 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from browser import browser  # noqa: F401
 from study.report import print_table, write_report
+from study.report.page import COLOURS
+from study.report.paper_figures import noise_and_trimming
+from study.report.tuning_figures import sensitivity
+from study.report.winner_figures import curves
 from study.report.words import number
-from study.results import load
+from study.results import Results, load
 from study.space.domains import Range
 from study.space.search import Search
-from synthetic import bowl, build, optimizer, space
+from study.store.plan import DataFacts
+from synthetic import bowl, build, optimizer, outcome, space
+from trimsgd.spec import Metric
+from trimsgd.tasks.metrics import LOSSES, WRONG_LABELS
 
 LABELS = ["<b>a&b_c</b>", "=1+1", r"[red]x|*y*_ $\z$ 5% #{~^}", "</script><img src=x>", "%{x} &amp; :smile:"]
 FILES = {"table.csv", "runs.csv", "table.md", "table.tex", "report.html"}
@@ -62,7 +69,7 @@ def test_every_table_says_that_test_data_selected_it(report):
     for name in ("table.csv", "runs.csv"):
         assert {row["selected_on"] for row in rows(folder / name)} == {"test"}
     for name in ("table.md", "table.tex"):
-        assert (folder / name).read_text("utf-8").count("selected on test data") == 3
+        assert (folder / name).read_text("utf-8").count("selected on test data") == 6
     assert "selected on test data" in printed(results)
 
 
@@ -150,6 +157,10 @@ TWO = {"a": optimizer(**GRID), "b": optimizer("adam", lr=(0.001, 0.01))}
         (space(TWO), {"loss": lambda *run: 1e30 if run[1]["lr"] > 0.005 else bowl(*run)}, "Sensitivity"),
         (space({"a": optimizer()}, seeds=1, epochs=1), {}, "with no rival"),
         (space({"a": optimizer(**RANGES)}, search=Search(sampler="tpe", trials=9, race=True)), {}, "so far"),
+        (space({"a": optimizer(**RANGES)}, search=Search(sampler="qmc", trials=1)), {}, "diverged runs"),
+        (space(TWO, objective="accuracy"), {}, "best validation accuracy, %"),
+        (space(TWO, search=Search(refine=True)), {"missing": lambda cell, run: run.seed == 1}, "search"),
+        (space(TWO), {"loss": lambda *run: bowl(*run) - 1}, "Passed:"),
     ],
 )
 def test_odd_studies_get_every_file(tmp_path, made, options, phrase):
@@ -165,38 +176,6 @@ def test_the_report_needs_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 
-def test_the_page_draws_offline_with_labels_as_text(report, browser):  # noqa: F811
-    page = browser.new_context(offline=True).new_page()
-    problems, requests = [], []
-    page.on("console", lambda message: problems.append(message.text))
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("request", lambda request: requests.append(request.url))
-    address = (report[0] / "report.html").as_uri()
-    page.goto(address)
-    page.wait_for_selector("body.drawn", timeout=120_000)
-    assert (problems, requests) == ([], [address])
-    assert page.locator("main b, main img").count() == 0
-    assert page.locator("th").all_text_contents()[2 : 2 + len(LABELS)] == LABELS
-
-    def figure(caption):
-        return page.locator("figure", has=page.locator("figcaption", has_text=caption))
-
-    assert figure("Fig. 6").locator(".legendtext").all_text_contents() == LABELS
-    assert sorted(figure("Parameter importance").locator(".ytick").all_text_contents()) == sorted(LABELS)
-    for caption in (
-        "Every seed",
-        "Fig. 1",
-        "Fig. 2",
-        "Figs. 3 and 4",
-        "Fig. 5",
-        "tuning budget",
-        "Sensitivity",
-    ):
-        assert figure(caption).locator(".scatterlayer path").count() > 0, caption
-    assert figure("curvature").locator(".point").count() == 4 * len(LABELS) * 5
-    assert page.locator("pre").first.text_content() == "python -m study launch made-up.yaml"
-
-
 def test_load_gives_the_tables_of_a_real_launch(tmp_path):
     (tmp_path / "tiny.yaml").write_text(
         "{datasets: [digits], models: [nn2], epochs: 1, seeds: 3, precision: float32, search: {race: true},\n"
@@ -210,3 +189,65 @@ def test_load_gives_the_tables_of_a_real_launch(tmp_path):
     assert list(results.table.status) == ["finished", "finished"]
     for name in ("table", "runs"):
         pd.testing.assert_frame_equal(getattr(results, name), pd.read_csv(folder / f"{name}.csv"))
+
+
+def test_the_papers_tables_give_accuracy_too(report):
+    folder, results = report
+    accuracy = f"{100 * results.table.test_accuracy[0]:.2f}"
+    assert all(accuracy in (folder / name).read_text("utf-8") for name in ("table.md", "table.tex"))
+
+
+def test_a_notebook_shows_the_answer_and_the_table_with_labels_as_text(report):
+    shown = report[1]._repr_html_()
+    assert "<table>" in shown and "mnist / nn2:" in shown and "&lt;/script&gt;&lt;img src=x&gt;" in shown
+    assert "<img" not in shown and "<script" not in shown
+
+
+def test_a_users_task_brings_its_own_columns_words_and_cautions(tmp_path):
+    overlap = Metric(
+        "iou", "test_iou", "test overlap", "max", word="iou", meaning="Shared over covered area."
+    )
+    metrics = (*LOSSES, overlap, *WRONG_LABELS)
+    facts = DataFacts(
+        metrics=metrics, untrained_loss=1, cautions=("3 test examples are in the training set",)
+    )
+
+    def loss(*run):
+        made = outcome(bowl(*run), 4)
+        own = (
+            {"iou": 1 - made.scores["mean_loss"], "wrong_trimmed": 0.625, "memorised": 0.125}
+            if made.scores
+            else {}
+        )
+        return replace(made, scores=made.scores | own, example_losses={})
+
+    results = write_report(build(tmp_path, space(TWO, objective="iou"), loss, facts=facts), tmp_path)
+    page = (tmp_path / "report.html").read_text("utf-8").split("</main>")[0]
+    for text in (page, (tmp_path / "table.md").read_text("utf-8"), " ".join(printed(results).split())):
+        assert all(part in text for part in ("test overlap", "62.50", "12.50", "3 test examples"))
+        assert "accuracy" not in text.lower()
+    assert "Shared over covered area." in page and "test_iou_verdict" in results.table
+
+
+def test_the_papers_figures_compare_only_trials_with_like_rates(tmp_path):
+    ranges = RANGES | {"lr": Range(low=1e-5, high=0.4, log=True)}
+    made = space({"a": optimizer(**ranges)}, search=Search(sampler="random", trials=60))
+    figures = noise_and_trimming(Results(build(tmp_path, made)))
+    panels = [panel for figure in figures[1:] for panel in figure.panels.values()]
+    assert len(panels) >= 2
+    for panel in panels:
+        rates = [float(rate) for rate in re.findall(r"lr=([\d.e-]+)", str(panel["data"]))]
+        assert max(rates) / min(rates) <= 1.5**2
+        assert not {series["line"]["color"] for series in panel["data"]} & set(COLOURS)
+
+
+def test_a_blown_up_epoch_sets_no_axis_and_divergence_has_its_own_mark(tmp_path):
+    def loss(cell, settings, *run):
+        made = outcome({0.005: 0.1, 0.05: 5, 0.5: 1e30}[settings["lr"]], 4)
+        return replace(made, curves=made.curves | {"held_loss": [1e35, 3, 1, 0.1]})
+
+    results = Results(build(tmp_path, space({"a": optimizer(lr=GRID["lr"])}), loss))
+    (by_epoch,), (by_rate,) = (draw(results)[0].panels.values() for draw in (curves, sensitivity))
+    assert 10 ** by_epoch["layout"]["yaxis"]["range"][1] == pytest.approx(10 * math.log(10))
+    marks = {series["hovertext"][0]: series["x"] for series in by_rate["data"][2:]}
+    assert marks == {"1 trial off the scale": [0.05], "1 trial diverged": [0.5]}

@@ -10,6 +10,8 @@ from study.results.compare import Comparison, decided, ranking
 from study.results.stats import MIN_SEEDS, MOST_PAIRS
 from trimsgd.spec import Metric
 
+_LONGEST_LIST = 100
+
 
 def answers(results: Results) -> list[tuple[str, str]]:
     """For each data set and model, its name and its answer."""
@@ -39,7 +41,11 @@ def needed(test: Comparison) -> str:
 
 
 def _labels(cells: list[CellResult]) -> str:
-    return words.listed(result.cell.optimizer for result in cells)
+    """The optimizers by name or, where that would swamp the sentence, the first and a count."""
+    labels = [result.cell.optimizer for result in cells]
+    if len(labels) > 2 and sum(map(len, labels)) > _LONGEST_LIST:
+        return f"{labels[0]} and {len(labels) - 1} others"
+    return words.listed(labels)
 
 
 class _Answer:
@@ -168,7 +174,7 @@ class _Answer:
             yield f"The setting {flag.detail} on {flag.optimizer}."
         for flag in flags[flags.flag == "gradients"].itertuples():
             yield f"Mind that {flag.optimizer} {flag.detail}."
-        scored = {result.cell.optimizer for result in self._order}
-        if others := [label for label in flags.optimizer[flags.flag == "schedule"] if label in scored]:
+        flagged = set(flags.optimizer[flags.flag == "schedule"])
+        if others := [result for result in self._order if result.cell.optimizer in flagged]:
             best = self._order[0].cell.optimizer
-            yield f"Mind that {words.listed(others)} ran under another lr_schedule than {best}."
+            yield f"Mind that {_labels(others)} ran under another lr_schedule than {best}."

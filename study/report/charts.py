@@ -16,7 +16,7 @@ Trace = dict[str, Any]
 _SYMBOLS = ("circle", "square", "diamond", "pentagon", "star")
 _DASHES = ("solid", "dash", "dot", "dashdot")
 
-_LEGEND_WIDTH = 44
+_LEGEND_WIDTH = 36
 _TICK_WIDTH = 22
 """The characters in one line of a label, in a legend and beside an axis."""
 

@@ -19,7 +19,7 @@ class Check(NamedTuple):
 CHECKS = {
     "edge": Check(
         "a winner at the edge of its range",
-        "a wider range might do better, and `search.refine: true` looks there",
+        "a wider range might do better, and setting search.refine looks there",
         "No winner lies at an edge beyond which its setting could go.",
     ),
     "budget": Check(

@@ -12,7 +12,6 @@ const template = {
     legend: {
       orientation: "h",
       traceorder: "normal",
-      xref: "container",
       x: 0,
       y: 1.02,
       yanchor: "bottom",

@@ -161,7 +161,7 @@ def _about_search(results: Results, figures: list[Figure], *notes: str) -> list[
     if not any(figure.panels for figure in figures):
         return []
     sentences = [f"These figures show the search runs, scored on {results.space.select_on} data.", *notes]
-    if results.space.search.race:
+    if (results.trials.state == "pruned").any():
         sentences.append(
             "Racing gave further seeds only to promising trials, so trials are scored here on the seeds "
             "that all of them had. That is noisier than the table, and the best here need not be the winner."

@@ -60,7 +60,7 @@ def differences(results: Results) -> list[Figure]:
                 trace(*style(result), gaps, heights, "markers", hovertext=labels, hoverinfo="x+text")
             )
         rivals, height = label_axis([result.cell.optimizer for result in order[1:]])
-        behind = axis(f"behind by{', points' if metric.percent else ''}", rangemode="tozero", zeroline=True)
+        behind = axis(f"gap in {words.heading(metric)}", rangemode="tozero", zeroline=True)
         title = f"{words.group_name(key)}: against {order[0].cell.optimizer}"
         panels[title] = chart(traces, behind, rivals, showlegend=False, height=height)
     caption = (

@@ -88,7 +88,11 @@ class Repeat:
 
     def _explore(self, domains: dict[str, Domain]) -> Rounds:
         if self._space.search.sampler == "grid":
-            if batch := self._add(self._untried(proposals.grid(domains))):
+            points = proposals.grid(domains)
+            if self.trials:  # the first combination has had its rates while they were being found
+                first = self.trials[0].settings
+                points = [point for point in points if point | {"lr": first["lr"]} != first]
+            if batch := self._add(points):
                 yield from self._train(batch, self._first_seeds)
             return
         sampling = proposals.Sampling(self._plan, self._cell, self._number, domains)
@@ -127,43 +131,54 @@ class Repeat:
             return [trial for key in end.value for trial in alike[key]]
 
     def _refine(self) -> Rounds:
-        """Step past the edges until the leader is inside, then halve its steps while that gains."""
-        gaining = True
+        """Step past the edges until the leader is inside, the rate's first, and then halve its steps."""
+        axes = self._axes()
+        yield from self._extend({"lr": axes["lr"]})
+        yield from self._extend(axes)
+        for name in axes:
+            yield from self._halve(name)
+
+    def _extend(self, axes: dict[str, Number]) -> Rounds:
+        """The settings take turns, so that one that never stops gaining cannot use up the cap alone."""
+        count = 0
+        while count < len(self.trials):
+            count = len(self.trials)
+            for name, limits in axes.items():
+                if leader := self._leader():
+                    steps = refining.past_edge(float(leader.settings[name]), self._tried(name), limits)
+                    yield from self._vary(leader, name, steps)
+
+    def _halve(self, name: str) -> Rounds:
+        """Split the steps around the leader while that gains more than seed noise, or rates are coarse."""
+        wider_than = None
         while leader := self._leader():
-            points = self._past_edges(leader)
-            halving = not points
-            if halving:
-                points = self._halves(leader, gaining)
-            if not (batch := self._add_within_cap(points)):
+            middles = refining.between(float(leader.settings[name]), self._tried(name), wider_than)
+            batch = yield from self._vary(leader, name, middles)
+            if not batch:
                 return
+            if self._mean(leader) - min(map(self._mean, batch)) > self._seed_noise(leader):
+                wider_than = None
+            elif name == "lr":
+                wider_than = _COARSE_RATES
+            else:
+                return
+
+    def _vary(
+        self, leader: Trial, name: str, values: list[float]
+    ) -> Generator[list[Need], None, list[Trial]]:
+        """Train the leader's settings with other values for one, on all seeds, as far as the cap allows."""
+        if batch := self._add_within_cap([leader.settings | {name: value} for value in values]):
             yield from self._train(batch, len(self._seeds))
-            for trial in batch:
-                if trial.state == "running":
-                    trial.state, trial.value = "complete", self._mean(trial)
-            if halving:
-                gaining = self._mean(leader) - min(map(self._mean, batch)) > self._seed_noise(leader)
+        for trial in batch:
+            if trial.state == "running":
+                trial.state, trial.value = "complete", self._mean(trial)
+        return batch
 
     def _axes(self) -> dict[str, Number]:
         """The settings to refine, the rate first. Whole numbers are sizes, and stay as listed."""
         names = ["lr", *self._space.varied(self._cell)] if self._space.search.refine else ["lr"]
         found = {name: bounds(self._space, self._cell, name) for name in names}
         return {name: limits for name, limits in found.items() if limits and not limits.integer}
-
-    def _past_edges(self, leader: Trial) -> list[Settings]:
-        points = []
-        for name, limits in self._axes().items():
-            values = refining.past_edge(float(leader.settings[name]), self._tried(name), limits)
-            points += [leader.settings | {name: value} for value in values]
-        return points
-
-    def _halves(self, leader: Trial, gaining: bool) -> list[Settings]:
-        """Points between the leader and its neighbours. Once that stops gaining, only in coarse rates."""
-        points = []
-        for name in self._axes() if gaining else ["lr"]:
-            wider_than = None if gaining else _COARSE_RATES
-            values = refining.between(float(leader.settings[name]), self._tried(name), wider_than)
-            points += [leader.settings | {name: value} for value in values]
-        return points
 
     def _leader(self) -> Trial | None:
         """The best of the complete trials. The lower loss breaks a tie, and then the earlier trial."""
@@ -172,10 +187,6 @@ class Repeat:
 
     def _tried(self, name: str) -> list[float]:
         return [float(trial.settings[name]) for trial in self.trials]
-
-    def _untried(self, points: list[Settings]) -> list[Settings]:
-        tried = [trial.settings for trial in self.trials]
-        return [point for point in points if point not in tried]
 
     def _add(self, points: list[Settings], added: bool = False) -> list[Trial]:
         batch = [Trial(self._cell, -1, point, search=self._number, added=added) for point in points]
