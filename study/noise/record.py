@@ -18,7 +18,7 @@ from study.report.formats import to_csv
 from study.report.page import Code, Section, Table, render_page
 from study.store.files import write_text
 from study.store.trials import fingerprint
-from study.views.plain import log_runs
+from study.views.plain import RunLog
 from study.views.runs import TrackedRun
 
 
@@ -30,6 +30,7 @@ class Record:
     ) -> None:
         self.experiment, self.settings, self.root, self.device = experiment, settings, root, device
         self._console, self._name, self._started = console, f"noise-{experiment}", time.time()
+        self._log: RunLog | None = None
 
     def progress(self) -> Progress:
         return Progress(*Progress.get_default_columns(), TimeElapsedColumn(), console=self._console)
@@ -47,7 +48,7 @@ class Record:
     ) -> None:
         """Bring MLflow in line with `results`: a run for each value of the column `by`.
 
-        The same settings always write to the same runs.
+        The same settings always write to the same runs. This waits for MLflow unless they are still RUNNING.
         """
         settings, runs = self.settings.texts(), []
         for value, rows in results.groupby(by, sort=False):
@@ -65,7 +66,11 @@ class Record:
                     artifacts=artifacts,
                 )
             )
-        log_runs(self.root, self._name, runs, self.say)
+        self._log = self._log or RunLog(self.root, self._name, self.say)
+        self._log.write(runs)
+        if status != "RUNNING":
+            self._log.close()
+            self._log = None
 
     def publish(
         self, title: str, summary: Table, sections: Sequence[Section], **tables: pd.DataFrame

@@ -1,11 +1,43 @@
-"""Addresses of servers, as users give them: checked before a launch, and never shown with a password."""
+"""Where the stores are. Users' addresses are checked before a launch, and never shown with a password."""
 
+import os
 import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
 from urllib.parse import unquote, urlsplit
 
 from trimsgd.errors import InputError
 
+Library = Literal["mlflow", "optuna"]
+
+TITLES: dict[Library, str] = {"mlflow": "MLflow", "optuna": "Optuna"}
+TRACKING_VARIABLE = "MLFLOW_TRACKING_URI"
+SQLITE = "sqlite:///"
 _SECRET = re.compile(r"://[^:/]*(:)(.+)(@)|(\w*password=)([^&]+)()|^\s*https?(://)([^:/]+)(@)")
+
+
+@dataclass(frozen=True)
+class Address:
+    """One library's store for the results folder `root`: the folder's own file, unless there is a `url`.
+
+    `owner` tells the folder's runs and studies from a colleague's. It is empty in the folder's own file.
+    """
+
+    library: Library
+    root: Path
+    url: str | None = None
+    owner: str = ""
+
+    @property
+    def file(self) -> Path | None:
+        """The SQLite database, or None for a server."""
+        if self.url is None:
+            return self.root / f"{self.library}.db"
+        return Path(self.url.removeprefix(SQLITE)) if self.url.startswith(SQLITE) else None
+
+    def __str__(self) -> str:
+        return f"{TITLES[self.library]} at {self.file or redact(str(self.url), self.url)}"
 
 
 def redact(text: str, uri: str | None) -> str:
@@ -20,8 +52,23 @@ def redact(text: str, uri: str | None) -> str:
     return text
 
 
-def tracking_address(uri: str) -> str:
-    """The address of an MLflow server, or an `InputError`."""
+def tracking_uri(option: str | None) -> str | None:
+    """The MLflow store that the option names, else the environment's; None for the results folder's own.
+
+    The environment may be set for other programs, so a kind of store that we cannot write is passed over.
+    """
+    if option:
+        return tracking_address(option)
+    inherited = os.environ.get(TRACKING_VARIABLE, "").strip()
+    if inherited.lower().startswith(("http:", "https:", SQLITE)):
+        return tracking_address(inherited, TRACKING_VARIABLE)
+    return None
+
+
+def tracking_address(uri: str, source: str = "--tracking-uri") -> str:
+    """The address of an MLflow server or SQLite store, or an `InputError` that names its `source`."""
+    if uri.startswith(SQLITE) and (path := uri.removeprefix(SQLITE).partition("?")[0]):
+        return f"{SQLITE}{Path(path).resolve()}"
     try:
         parts = urlsplit(uri.strip())
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -29,8 +76,8 @@ def tracking_address(uri: str) -> str:
         valid = False
     if not valid or "@" in parts.path + parts.query + parts.fragment:
         raise InputError(
-            "--tracking-uri must be the address of an MLflow server, such as https://HOST:5000. "
-            "Percent-encode any / ? # in a password."
+            f"{source} must be the address of an MLflow server, such as https://HOST:5000, "
+            "or sqlite:///FILE. Percent-encode any / ? # in a password."
         )
     return parts.geturl().rstrip("/")
 

@@ -1,141 +1,168 @@
-"""What MLflow shows of a study: a run for each seed of each trial, and one that holds the report."""
+"""What MLflow shows of a study: a run for each cell, under it one for each training, and the report."""
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+from study.space.schema import Cell
 from study.store.ledger import Ledger
+from study.store.objective import diverged
 from study.store.plan import Plan
 from study.store.trials import TrialRun, fingerprint
-from study.views.runs import RETIRED, VERSION, RunStore, TrackedRun
+from study.views.follower import Call
+from study.views.metric_names import curve_name, score_name
+from study.views.mlflow_cells import CellRuns
+from study.views.runs import StoredRun, TrackedRun, training_run_name
 from study.views.snapshots import Snapshot
 from trimsgd.spec import Curves
 
-_FAILED = ".failed"
-_NAMES = {
-    "held_loss": "{}_loss",
-    "held_accuracy": "{}_accuracy",
-    "mean_loss": "mean_{}_loss",
-    "min_loss": "min_{}_loss",
-    "last_loss": "last_{}_loss",
-    "scaled_loss": "scaled_{}_loss",
-    "accuracy": "last_{}_accuracy",
-    "calibration_error": "{}_calibration_error",
-}
+
+@dataclass(frozen=True)
+class Report:
+    """The finished report's page, and the rows of the best-of table."""
+
+    path: Path
+    rows: list[dict[Any, Any]]
 
 
 class MlflowView:
-    """A `View` of trials, and of the path of the finished report."""
+    """A `View` of trials' snapshots and of the `Report`."""
 
-    def __init__(self, store: RunStore, plan: Plan, ledger: Ledger, pulse: Callable[[], None]) -> None:
-        self._store, self._plan, self._ledger, self._pulse = store, plan, ledger, pulse
-        self._report_id = fingerprint(plan.space.name, "report")
-        self._versions: dict[str, str] = {}
+    pause = 0.5
 
-    def open(self) -> None:
-        self._versions = self._store.open()
+    def __init__(self, plan: Plan, ledger: Ledger, owner: str) -> None:
+        self._plan, self._ledger, self._cells = plan, ledger, CellRuns(plan, owner)
+        self._stored: dict[str, StoredRun] = {}
+        self._trials: dict[tuple[Cell, int], Snapshot] = {}
 
-    def write(self, items: Iterable[Snapshot | Path]) -> None:
-        self._store.write(self._outdated(items))
+    def open(self, call: Call) -> None:
+        self._call = call
+        self._experiment, self._stored = call("open", self._plan.space.name)
+        call("tag_experiment", self._cells.saved_views())
 
-    def finish(self, items: Iterable[Snapshot | Path]) -> bool:
-        current = {
-            item.run_id(run) for item in items if isinstance(item, Snapshot) for run in item.trial.runs
-        }
-        former = self._versions.keys() - current - {self._report_id}
-        self._store.retire(run_id for run_id in former if self._versions[run_id] != RETIRED[VERSION])
-        return self._store.sound()
-
-    def close(self) -> None:
-        self._store.close()
-
-    def _outdated(self, items: Iterable[Snapshot | Path]) -> Iterator[TrackedRun]:
+    def write(self, items: Iterable[Snapshot | Report]) -> None:
         for item in items:
-            for run in self._report(item) if isinstance(item, Path) else self._runs(item):
-                self._pulse()
-                yield run
-                self._versions[run.id] = run.version
-
-    def _report(self, path: Path) -> Iterator[TrackedRun]:
-        with path.open("rb") as file:
-            version = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-        if self._versions.get(self._report_id) != version or self._store.lacks(self._report_id, path):
-            written = path.stat().st_mtime
-            tags = {"stage": "report"}
-            yield TrackedRun(
-                self._report_id, "report", written, written, tags=tags, artifacts=(path,), version=version
-            )
-
-    def _runs(self, snapshot: Snapshot) -> Iterator[TrackedRun]:
-        trial = snapshot.trial
-        labels = fingerprint(snapshot.study, trial.number, trial.winner)[:8]
-        for run in trial.runs:
-            landed, live = run.key in self._ledger, snapshot.live.get(run)
-            if landed:
-                content = self._ledger.stamp(run.key)
-            elif live:
-                content = (live.curves.get("held_loss"), live.error)
+            if isinstance(item, Report):
+                self._write_report(item)
             else:
-                continue
-            failed = not landed and live is not None and live.error is not None
-            version = f"{fingerprint(content)[:12]}.{labels}{_FAILED * failed}"
-            shown = self._versions.get(snapshot.run_id(run), "")
-            if shown != version:
-                tracked = self._landed(snapshot, run) if landed else self._live(snapshot, run)
-                cleared = {"error": ""} if shown.endswith(_FAILED) else {}
-                yield replace(tracked, version=version, tags={**cleared, **tracked.tags})
+                self._write_trial(item)
 
-    def _landed(self, snapshot: Snapshot, run: TrialRun) -> TrackedRun:
-        record = self._ledger.read(run.key)
-        outcome = record.outcome
-        tags = record.provenance | {"status": outcome.status, "spec": json.dumps(record.spec)}
-        return replace(
-            self._described(snapshot, run, record.started, outcome.curves, tags),
-            status="FINISHED" if outcome.status == "finished" else "FAILED",
-            ended=record.ended,
-            scores={self._metric(name, run): score for name, score in outcome.scores.items()},
-        )
+    def finish(self) -> None:
+        wanted = {self._cells.id(cell) for cell in self._plan.space.cells()}
+        wanted.update(run_id for snapshot in self._trials.values() for run_id in snapshot.run_ids.values())
+        for run_id, stored in self._stored.items():
+            if stored.current and run_id not in wanted:
+                self._call("retire", stored.mlflow_id)
 
-    def _live(self, snapshot: Snapshot, run: TrialRun) -> TrackedRun:
-        live = snapshot.live[run]
-        tags = {"status": "running"} if live.error is None else {"status": "failed", "error": live.error}
-        described = self._described(snapshot, run, live.started, live.curves, tags)
-        return described if live.error is None else replace(described, status="FAILED", ended=live.started)
+    def _send(self, runs: list[TrackedRun]) -> None:
+        if runs:
+            self._stored |= self._call("write", runs)
 
-    def _described(
-        self, snapshot: Snapshot, run: TrialRun, started: float, curves: Curves, tags: dict[str, str]
-    ) -> TrackedRun:
-        space, trial, held_out = self._plan.space, snapshot.trial, self._held_out(run)
-        cell = trial.cell._asdict()
-        recipe = {"epochs": space.epochs, "batch_size": space.batch_size, "precision": self._plan.precision}
-        rule = space.optimizers[trial.cell.optimizer].rule
+    def _is_stored(self, run_id: str, version: str) -> bool:
+        return run_id in self._stored and self._stored[run_id].version == version
+
+    def _write_report(self, report: Report) -> None:
+        with report.path.open("rb") as file:
+            version = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        written = report.path.stat().st_mtime
+        page = TrackedRun(fingerprint(self._plan.space.name, "report"), "report", written, written)
+        self._send([replace(page, tags={"stage": "report"}, artifacts=(report.path,), version=version)])
+        cells = [self._cells.decided(row, self._experiment) for row in report.rows]
+        self._send([run for run in cells if not self._is_stored(run.id, run.version)])
+        for snapshot in list(self._trials.values()):  # a cell's run is replaced when its figures change
+            self._write_trial(snapshot)
+
+    def _write_trial(self, snapshot: Snapshot) -> None:
+        trial = snapshot.trial
+        self._trials[trial.cell, trial.number] = snapshot
+        cell_id = self._cells.id(trial.cell)
+        if cell_id not in self._stored or not self._stored[cell_id].version:
+            self._send([self._cells.undecided(trial.cell, self._experiment)])
         labels = {
+            **trial.cell._asdict(),
             "cell": "/".join(trial.cell),
+            "cell_id": cell_id,
+            "mlflow.parentRunId": self._stored[cell_id].mlflow_id,
+            "search": trial.search,
             "trial": trial.number,
             "trial_id": snapshot.trial_id,
             "optuna_study": snapshot.study,
-            "stage": run.stage,
-            "seed": run.seed,
             "winner": json.dumps(trial.winner),
             "current": "true",
+        }
+        outdated = []
+        for run in trial.runs:
+            if run.key in self._ledger:
+                describe, content = self._finished, repr(self._ledger.stamp(run.key))
+            elif run in snapshot.live:
+                describe, content = self._live, repr(snapshot.live[run])
+            else:
+                continue
+            version = fingerprint(labels, content)[:16]
+            if not self._is_stored(snapshot.run_ids[run], version):
+                outdated.append(replace(describe(snapshot, run, labels), version=version))
+        self._send(outdated)
+
+    def _finished(self, snapshot: Snapshot, run: TrialRun, labels: dict[str, object]) -> TrackedRun:
+        record, dataset = self._ledger.read(run.key), snapshot.trial.cell.dataset
+        outcome, has_diverged = record.outcome, diverged(self._plan, self._ledger, dataset, run.key)
+        tags = {**record.provenance, **labels, "spec": json.dumps(record.spec), "error": ""}
+        tags["status"] = "diverged" if has_diverged else "finished"
+        names = {
+            one.name: score_name(one, self._held_out(run)) for one in self._plan.facts_of(dataset).metrics
+        }
+        scores = {names.get(name, name): score for name, score in outcome.scores.items()}
+        costs = {
+            "gradient_evaluations": outcome.gradients,
+            "update_steps": outcome.steps,
+            "training_seconds": outcome.seconds,
+        }
+        return replace(
+            self._training_run(snapshot, run, record.started, outcome.curves, tags),
+            status="FAILED" if has_diverged else "FINISHED",
+            ended=record.ended,
+            scores=scores | {name: cost for name, cost in costs.items() if cost is not None},
+        )
+
+    def _live(self, snapshot: Snapshot, run: TrialRun, labels: dict[str, object]) -> TrackedRun:
+        live = snapshot.live[run]
+        tags = labels | {"status": "running" if live.error is None else "failed", "error": live.error or ""}
+        tracked = self._training_run(snapshot, run, live.started, live.curves, tags)
+        return tracked if live.error is None else replace(tracked, status="FAILED")
+
+    def _training_run(
+        self, snapshot: Snapshot, run: TrialRun, started: float, curves: Curves, tags: dict[str, object]
+    ) -> TrackedRun:
+        space, cell, held_out = self._plan.space, snapshot.trial.cell, self._held_out(run)
+        params = {
+            "batch_size": space.batch_size,
+            **snapshot.trial.settings,
+            **cell._asdict(),
+            "rule": space.optimizers[cell.optimizer].rule,
+            "epochs": space.epochs,
+            "precision": self._plan.precision,
+            "seed": run.seed,
+        }
+        tags = tags | {
+            "stage": run.stage,
+            "seed": run.seed,
             "held_out": held_out,
-            "data_checksum": self._plan.checksums.get(trial.cell.dataset, {}).get(held_out, ""),
+            "data_checksum": self._plan.checksums.get(cell.dataset, {}).get(held_out, ""),
             "ledger_key": run.key,
         }
         return TrackedRun(
-            id=snapshot.run_id(run),
-            name=f"{labels['cell']} #{trial.number} {'final ' * (run.stage == 'final')}seed {run.seed}",
+            id=snapshot.run_ids[run],
+            name=training_run_name(tags),
             started=started,
             status="RUNNING",
-            params={**trial.settings, **cell, **recipe, "rule": rule, "seed": run.seed},
-            tags={**tags, **cell, **labels},
-            curves={self._metric(name, run): dict(enumerate(values)) for name, values in curves.items()},
+            params=params,
+            tags=tags,
+            curves={curve_name(name, held_out, params): dict(enumerate(curves[name])) for name in curves},
+            only_grows=True,
         )
 
     def _held_out(self, run: TrialRun) -> str:
         return "test" if run.stage == "final" else self._plan.space.select_on
-
-    def _metric(self, name: str, run: TrialRun) -> str:
-        return _NAMES[name].format(self._held_out(run)) if name in _NAMES else name

@@ -1,100 +1,167 @@
-"""What Optuna shows of a study: one Optuna study per cell, with a trial for each of the cell's."""
+"""What Optuna shows of a study: one Optuna study per cell, with a trial for each of the cell's.
 
+The dashboard takes importances from complete trials alone, misplaces a contour's values if any trial is not
+complete, and cannot draw infinity. So trials that were dropped or diverged are complete too, with a finite
+value that ranks them truly.
+"""
+
+import math
 import time
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable
 from statistics import fmean
+from typing import Literal, NamedTuple
 
-from study.space.domains import Domain
+from study.space.domains import Domain, Range
+from study.space.schema import Cell
 from study.store.ledger import Ledger
 from study.store.plan import Plan
-from study.store.trials import TrialRun, fingerprint
-from study.views.optuna_store import OptunaStore, StoredTrial
+from study.store.trials import Trial
+from study.views.follower import Call
+from study.views.metric_names import HELD, score_name
 from study.views.snapshots import Snapshot
+from study.views.studies import TrackedStudy, TrackedTrial
 from trimsgd.settings import Value
+from trimsgd.spec import Curves
 
-_STATES = {"running": "RUNNING", "complete": "COMPLETE", "diverged": "COMPLETE", "pruned": "PRUNED"}
+_LONGEST_ERROR = 40  # the dashboard's table grows with its widest entry; MLflow has the whole message
+_LOG_SPAN = 8  # choices that span this factor get a logarithmic axis
+
+
+class _Finished(NamedTuple):
+    curve: list[float]
+    started: float
+    ended: float
 
 
 class OptunaView:
-    """A `View` of trials. `run_ids` says whether MLflow knows the runs by the ids that we give them."""
+    """A `View` of trials' snapshots."""
 
-    def __init__(self, store: OptunaStore, plan: Plan, ledger: Ledger, run_ids: bool) -> None:
-        self._store, self._space, self._ledger, self._run_ids = store, plan.space, ledger, run_ids
-        self._versions: dict[tuple[str, int], str] = {}
+    pause = 2.0
 
-    def open(self) -> None:
-        self._versions = self._store.open(f"{self._space.name}/")
+    def __init__(self, plan: Plan, ledger: Ledger) -> None:
+        self._plan, self._ledger = plan, ledger
+        self._cells: dict[Cell, dict[int, Snapshot]] = defaultdict(dict)
+        self._finished: dict[str, _Finished] = {}
+        self._postponed: set[Cell] = set()
+
+    def open(self, call: Call) -> None:
+        self._call = call
 
     def write(self, items: Iterable[Snapshot]) -> None:
-        self._store.write(self._outdated(items))
+        changed = {}
+        for snapshot in items:
+            changed[snapshot.trial.cell] = True
+            self._cells[snapshot.trial.cell][snapshot.trial.number] = snapshot
+        for cell in changed:
+            self._postponed.discard(cell)
+            if self._call("write", self._study(cell), False) is None:
+                self._postponed.add(cell)
 
-    def finish(self, items: Iterable[Snapshot]) -> bool:
-        return self._store.sound()
+    def finish(self) -> None:
+        for cell in self._postponed:
+            self._call("write", self._study(cell), True)
 
-    def close(self) -> None:
-        self._store.close()
-
-    def _outdated(self, snapshots: Iterable[Snapshot]) -> Iterator[StoredTrial]:
-        for snapshot in snapshots:
-            trial = snapshot.trial
-            runs = [run for run in trial.runs if run.stage == "search"]
-            if trial.state == "running":
-                runs = runs[:1]  # its curve is the first seed's, so that the other seeds cost no writes
-            live = [snapshot.live[run].curves.get("held_loss") for run in runs if run in snapshot.live]
-            landed = [run for run in runs if run.key in self._ledger]
-            attrs = self._attrs(snapshot)
-            version = fingerprint(trial.state, trial.value, attrs, landed, live)[:16]
-            if self._versions.get((snapshot.study, trial.number)) != version:
-                yield self._stored(snapshot, landed, [curve for curve in live if curve], attrs, version)
-                self._versions[snapshot.study, trial.number] = version
-
-    def _attrs(self, snapshot: Snapshot) -> dict[str, object]:
-        trial = snapshot.trial
-        errors = [live.error for live in snapshot.live.values() if live.error is not None]
-        attrs: dict[str, object] = {
-            "status": "failed" if errors and trial.state == "running" else trial.state,
-            "winner": trial.winner,
-            "seeds": sum(run.stage == "search" for run in trial.runs),
-            "mlflow_filter": f"tags.trial_id = '{snapshot.trial_id}'",
-        }
-        if self._run_ids:
-            attrs["mlflow_run_ids"] = [snapshot.run_id(run) for run in trial.runs]
-        return attrs | ({"error": errors[0]} if errors else {})
-
-    def _stored(
-        self,
-        snapshot: Snapshot,
-        landed: list[TrialRun],
-        live: list[list[float]],
-        attrs: dict[str, object],
-        version: str,
-    ) -> StoredTrial:
-        trial, now = snapshot.trial, time.time()
-        records = [self._ledger.read(run.key) for run in landed]
-        curves = [record.outcome.curves.get("held_loss", []) for record in records] or live
-        domains = self._space.optimizers[trial.cell.optimizer].settings
-        state = "FAIL" if attrs["status"] == "failed" else _STATES[trial.state]
-        starts = [record.started for record in records] + [run.started for run in snapshot.live.values()]
-        return StoredTrial(
-            study=snapshot.study,
-            study_attrs=trial.cell._asdict() | {"mlflow_experiment": self._space.name},
-            metric=f"mean_{self._space.select_on}_loss",
-            number=trial.number,
-            state=state,
-            value=trial.value,
-            started=min(starts, default=now),
-            ended=None if state == "RUNNING" else max((record.ended for record in records), default=now),
-            params={name: _param(domains[name], trial.settings[name]) for name in domains},
-            curve=[fmean(epoch) for epoch in zip(*curves, strict=False)],
-            attrs=attrs,
-            version=version,
+    def _study(self, cell: Cell) -> TrackedStudy:
+        space, objective = self._plan.space, self._plan.objective_of(cell.dataset)
+        snapshots = [snapshot for _, snapshot in sorted(self._cells[cell].items())]
+        trials, domains = [snapshot.trial for snapshot in snapshots], space.domains(cell)
+        tried = {name: [trial.settings[name] for trial in trials] for name in domains}
+        varied = [name for name in domains if name in space.varied(cell) or len(set(tried[name])) > 1]
+        name = snapshots[0].study
+        return TrackedStudy(
+            name=name,
+            labels=cell._asdict() | {"mlflow_experiment": space.name, "suffix": name.rpartition("/")[2]},
+            fixed={name: tried[name][0] for name in domains if name not in varied},
+            metric=score_name(objective, space.select_on),
+            direction="maximize" if objective.best == "max" else "minimize",
+            axes={name: _axis(domains[name], tried[name]) for name in varied},
+            trials=[
+                self._trial(snapshot, varied, None if value is None else objective.sign * value)
+                for snapshot, value in zip(snapshots, self._values(cell, trials), strict=True)
+            ],
+            declared=domains,
+            first_run=trials[0].runs[0],
         )
 
+    def _values(self, cell: Cell, trials: list[Trial]) -> list[float | None]:
+        """Each trial's value, lower being better. A diverged trial has none until another is finite."""
+        winners = {trial.search: trial.value for trial in trials if trial.winner}
+        values: list[float | None] = []
+        for trial in trials:
+            value, winning = trial.value, winners.get(trial.search)
+            if trial.state == "pruned" and value is not None and winning is not None:
+                value = max(value, math.nextafter(winning, math.inf))  # its few seeds may be the easy ones
+            values.append(value)
+        finite = [value for value in values if value is not None and math.isfinite(value)]
+        worst = math.nextafter(max(finite), math.inf) if finite else None
+        stand_in = None if worst is None else max(worst, self._value_of_failure(cell))
+        return [stand_in if value == math.inf else value for value in values]
 
-def _param(domain: Domain, value: Value) -> tuple[float, str]:
-    import optuna  # not needed while the store is in line
+    def _value_of_failure(self, cell: Cell) -> float:
+        objective = self._plan.objective_of(cell.dataset)
+        if objective.best == "max":
+            return 0.0
+        return 1.0 if objective.percent else self._plan.facts_of(cell.dataset).untrained_loss
 
-    from study.space.distributions import distribution
+    def _trial(self, snapshot: Snapshot, varied: list[str], value: float | None) -> TrackedTrial:
+        trial, now = snapshot.trial, time.time()
+        runs = [run for run in trial.runs if run.stage == "search"]
+        attrs: dict[str, object] = {
+            "status": trial.state,
+            "winner": trial.winner,
+            "search": trial.search,
+            "seeds": len(runs),
+            "mlflow_filter": f"tags.trial_id = '{snapshot.trial_id}'",
+        }
+        state: Literal["RUNNING", "COMPLETE", "FAIL"] = "FAIL" if value is None else "COMPLETE"
+        errors = [live.error for live in snapshot.live.values() if live.error is not None]
+        if trial.state == "running" and errors:
+            attrs |= {"status": "failed", "error": errors[0][:_LONGEST_ERROR]}
+        elif trial.state == "running":
+            state, runs = "RUNNING", runs[:1]  # the first seed's curve, so that the others cost no writes
+        finished = [self._read(trial.cell, run.key) for run in runs if run.key in self._ledger]
+        live = [snapshot.live[run] for run in runs if run in snapshot.live]
+        curves = [run.curve for run in finished] or [self._curve(trial.cell, run.curves) for run in live]
+        return TrackedTrial(
+            state=state,
+            value=value if state == "COMPLETE" else None,
+            params={name: trial.settings[name] for name in varied},
+            curve=[] if trial.state == "diverged" else [fmean(epoch) for epoch in zip(*curves, strict=False)],
+            attrs=attrs,
+            started=min([run.started for run in finished] + [run.started for run in live], default=now),
+            ended=max((run.ended for run in finished), default=now),
+        )
 
-    found = distribution(domain)
-    return found.to_internal_repr(value), optuna.distributions.distribution_to_json(found)
+    def _read(self, cell: Cell, key: str) -> _Finished:
+        if key not in self._finished:
+            record = self._ledger.read(key)
+            self._finished[key] = _Finished(
+                self._curve(cell, record.outcome.curves), record.started, record.ended
+            )
+        return self._finished[key]
+
+    def _curve(self, cell: Cell, curves: Curves) -> list[float]:
+        """The objective by epoch; the first held-out curve if the objective has none."""
+        own = HELD + self._plan.objective_of(cell.dataset).word
+        held = [values for name, values in curves.items() if name.startswith(HELD)]
+        return curves.get(own, held[0] if held else [])
+
+
+def _axis(domain: Domain, tried: list[Value]) -> Domain:
+    """A domain that holds every value tried. Numbers become a range, as choices are sorted like words.
+
+    Choices that include zero stay choices, since a contour leaves out the zero of a range.
+    """
+    known = [domain.low, domain.high] if isinstance(domain, Range) else list(domain)
+    values = list(dict.fromkeys([*known, *tried]))
+    numbers = [float(value) for value in values if type(value) in (int, float)]
+    if len(numbers) < len(values):
+        return tuple(values)
+    low, high = min(numbers), max(numbers)
+    if isinstance(domain, Range):
+        return Range(low=low, high=high, log=domain.log and low > 0, integer=domain.integer)
+    if 0 in numbers:
+        return tuple(sorted(values, key=float))
+    integer = all(type(value) is int for value in values)
+    return Range(low=low, high=high, log=low > 0 and high >= _LOG_SPAN * low, integer=integer)

@@ -1,13 +1,13 @@
 """MLflow runs that belong to no study."""
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from study.views.feed import BUSY_SECONDS, describe, is_busy
-from study.views.mlflow_file import MlflowFile
+from study.views.addresses import Address
+from study.views.follower import Call, Follower
+from study.views.process import ClientProcess
 from study.views.runs import TrackedRun
-from study.views.store_file import StoreFile
 
 
 def log_runs(
@@ -22,20 +22,52 @@ def log_runs(
         )
         log_runs(root, "noise-toy", [run])
 
-    A run with a known id is brought up to date, so call this again as curves grow. It takes milliseconds,
-    imports no MLflow, creates or repairs the database as a launch does, and may run beside one.
+    A run with a known id is brought up to date. This creates or repairs the database as a launch does, and
+    may run beside one. Each call starts MLflow's client anew, so use a `RunLog` while curves grow.
     """
-    file = StoreFile(root, "mlflow", warn)
-    store = MlflowFile(file, experiment)
-    deadline = time.monotonic() + BUSY_SECONDS
-    while True:
+    log = RunLog(root, experiment, warn)
+    log.write(runs)
+    return log.close()
+
+
+class RunLog:
+    """Writes runs as `log_runs` does, but in the background until it is closed."""
+
+    def __init__(self, root: Path, experiment: str, warn: Callable[[str], None] = print) -> None:
+        self._warn, self._process = warn, ClientProcess()
+        self._follower = Follower(Address("mlflow", root.resolve()), self._process, _View(experiment), warn)
+        self._follower.start()
+
+    def write(self, runs: Sequence[TrackedRun]) -> None:
+        """Create or update each run, without waiting."""
+        for run in runs:
+            self._follower.put(run.id, replace(run, artifacts=tuple(map(Path.absolute, run.artifacts))))
+
+    def close(self) -> bool:
+        """Wait until every run is written, and say whether that worked."""
         try:
-            store.attach()
-            store.write(runs)
-            return True
-        except Exception as error:
-            if not is_busy(error) or time.monotonic() > deadline:
-                warn(f"{file.path} could not be written: {describe(error)}")
-                return False
+            self._follower.finish()
+            problem = self._follower.wait()
         finally:
-            file.close()
+            self._process.stop()
+        if problem:
+            self._warn(problem)
+        return not problem
+
+
+class _View:
+    pause = 1.0
+
+    def __init__(self, experiment: str) -> None:
+        self._experiment = experiment
+
+    def open(self, call: Call) -> None:
+        self._call = call
+        call("open", self._experiment)
+
+    def write(self, items: Iterable[TrackedRun]) -> None:
+        for run in items:
+            self._call("write", [run])
+
+    def finish(self) -> None:
+        pass

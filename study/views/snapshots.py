@@ -3,10 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from study.space.domains import Range
 from study.space.schema import Cell
 from study.store.ledger import Ledger
 from study.store.plan import Plan
 from study.store.trials import Trial, TrialRun, fingerprint
+from study.views.runs import training_run_id
 from trimsgd.spec import Curves
 
 
@@ -21,31 +23,27 @@ class Live:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """A copy of a trial. Its `id` survives an edit that renumbers it; `study` is its Optuna study's name."""
+    """A copy of a trial. `study` is its Optuna study's name, and `run_ids` has an id for each of its runs."""
 
     trial: Trial
-    id: str
     study: str
+    run_ids: dict[TrialRun, str]
     live: dict[TrialRun, Live]
 
     @property
     def trial_id(self) -> str:
-        """What the trial's runs share, and runs of the same settings with other epochs or data do not."""
-        return fingerprint(self.id, self.trial.runs[:1])[:16]
-
-    def run_id(self, run: TrialRun) -> str:
-        """The id of one of the trial's runs: in `mlflow.db`, its run id."""
-        return fingerprint(self.id, run.stage, run.key)
+        """What the trial's runs share. It survives an edit that renumbers the trial."""
+        return self.run_ids[self.trial.runs[0]][:16] if self.trial.runs else ""
 
 
 class Snapshots:
-    """The latest snapshot of each trial. `salt` tells this folder's Optuna studies from a colleague's."""
+    """The latest snapshot of each trial. `owner` tells this folder's Optuna studies from a colleague's."""
 
-    def __init__(self, plan: Plan, ledger: Ledger, salt: str) -> None:
-        self._plan, self._ledger, self._salt = plan, ledger, salt
+    def __init__(self, plan: Plan, ledger: Ledger, owner: str) -> None:
+        self._plan, self._ledger, self._owner = plan, ledger, owner
         self._cells: dict[Cell, dict[int, Snapshot]] = {}
         self._studies: dict[Cell, str] = {}
-        self._repeats: Counter[str] = Counter()
+        self._repeats: Counter[tuple[Cell, TrialRun]] = Counter()
 
     def live(self, trial: Trial, run: TrialRun) -> Live | None:
         """What was last said of a run in training."""
@@ -57,10 +55,11 @@ class Snapshots:
         cell = self._cells.setdefault(trial.cell, {})
         last = cell.get(trial.number)
         live = (last.live if last else {}) | news
+        known_ids = last.run_ids if last else {}
         cell[trial.number] = Snapshot(
             replace(trial, settings=dict(trial.settings), runs=list(trial.runs)),
-            last.id if last else self._new_id(trial),
             self._studies.get(trial.cell, ""),
+            {run: known_ids.get(run) or self._new_run_id(trial.cell, run) for run in trial.runs},
             {run: state for run, state in live.items() if run.key not in self._ledger},
         )
         if trial.cell in self._studies:
@@ -71,21 +70,24 @@ class Snapshots:
         cell.update({number: replace(held, study=study) for number, held in cell.items()})
         return [cell[number] for number in sorted(cell)]
 
-    def _new_id(self, trial: Trial) -> str:
-        point = fingerprint(self._plan.space.name, trial.cell, trial.settings)
-        self._repeats[point] += 1  # a sampler may propose the same settings again
-        return fingerprint(point, self._repeats[point])
+    def _new_run_id(self, cell: Cell, run: TrialRun) -> str:
+        self._repeats[cell, run] += 1  # a sampler may propose the same settings again
+        return training_run_id("/".join(cell), run.stage, run.key, self._repeats[cell, run])
 
     def _study_name(self, first: Trial) -> str:
-        """The suffix covers all that decides a cell's trials and values; the first key, its data and code."""
+        """The suffix covers what decides the trials. The first key stands for fixed settings and data."""
         space = self._plan.space
+        domains = space.domains(first.cell)
+        varied = {name: domains[name] for name in space.varied(first.cell)}
         suffix = fingerprint(
-            space.optimizers[first.cell.optimizer].model_dump(),
-            space.search.model_dump(exclude=set() if space.search.race else {"trials"}),
-            space.model_dump(include={"epochs", "seeds", "batch_size", "select_on"}),
-            self._plan.precision,
-            self._plan.checksums.get(first.cell.dataset, {}).get(space.select_on),
+            {
+                name: domain.model_dump(exclude_defaults=True) if isinstance(domain, Range) else domain
+                for name, domain in varied.items()
+            },
+            space.search.model_dump(mode="json", exclude={"trials"}, exclude_defaults=True),
+            space.seeds,
+            space.objective,
             first.runs[0].key,
-            self._salt,
+            self._owner,
         )
         return "/".join((space.name, *first.cell, suffix[:8]))

@@ -1,39 +1,38 @@
-"""The stock MLflow UI and Optuna dashboard on a results folder, on loopback."""
+"""The MLflow UI and the Optuna dashboard on a results folder, on loopback."""
 
+import json
 import os
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
+from http.client import HTTPConnection
 from pathlib import Path
+from typing import Any
 
-from study.views.blank import QUIET
-from study.views.store_file import StoreFile, UnusableStore
+from study.views.addresses import TITLES, Address, Library
+from study.views.mlflow_cells import TABLE_VIEW, runs_link
+from study.views.process import (
+    NO_TELEMETRY,
+    ClientProcess,
+    StoreError,
+    python_command,
+    without_store_settings,
+)
 from trimsgd.errors import Failure, InputError
 
 HOST = "127.0.0.1"
-_TITLES = {"mlflow": "MLflow", "optuna": "Optuna"}
-_ARGUMENTS = {
-    "mlflow": [
-        *("mlflow", "server", "--workers", "1"),
-        *("--backend-store-uri", "sqlite:///mlflow.db", "--artifacts-destination", "artifacts"),
-    ],
-    "optuna": ["optuna_dashboard._cli", "sqlite:///optuna.db", "--server", "wsgiref"],
-}
+_MLFLOW_SERVER = [
+    *("server", "--workers", "1", "--host", HOST),
+    *("--backend-store-uri", "sqlite:///mlflow.db", "--artifacts-destination", "artifacts", "--port"),
+]
+_OFFLINE = NO_TELEMETRY | {"MLFLOW_MODEL_CATALOG_URI": "", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
 # A server's input is a pipe from this process: should we be killed, the pipe's end stops the server.
 _TIED = 'exec 3<&0; (read _ <&3; kill 0) & exec "$@"'
-_CLASSIC = "?workflowType=machine_learning"  # without it, MLflow opens its pages for language models
-_EXPERIMENTS = """
-    SELECT experiment_id, experiments.name, run_uuid FROM experiments
-    LEFT JOIN (SELECT experiment_id, run_uuid FROM runs WHERE name = 'report' AND lifecycle_stage = 'active')
-        USING (experiment_id)
-    WHERE lifecycle_stage = 'active' AND experiment_id != 0 GROUP BY experiment_id
-"""
 _print_now = partial(print, flush=True)
 
 
@@ -47,27 +46,24 @@ def serve(
 
     Both are stopped before this returns (on SIGTERM or SIGHUP) or raises (`KeyboardInterrupt` on Ctrl-C).
     """
-    files = {library: StoreFile(root, library) for library in _TITLES}
-    files = {library: file for library, file in files.items() if file.path.exists()}
-    if not files:
+    libraries = [library for library in TITLES if (root / f"{library}.db").exists()]
+    if not libraries:
         raise InputError(f"{root} holds no mlflow.db or optuna.db. Launch a study first, or give --root.")
     wanted = {"mlflow": mlflow_port, "optuna": optuna_port}
     with ExitStack() as held:
-        ports = {library: held.enter_context(_reserved(library, wanted[library])) for library in files}
-    for file in files.values():
-        _check(file)
-    links = [link for library, file in files.items() for link in _links(file, ports[library])]
+        ports = {library: held.enter_context(_reserved(library, wanted[library])) for library in libraries}
+    _upgrade(root, libraries, say)
 
     with ExitStack() as stack:
         stopped = stack.enter_context(_signals())
-        checks = [stack.enter_context(_server(library, root, ports[library])) for library in files]
+        checks = [stack.enter_context(_server(library, root, ports[library])) for library in libraries]
         announced = False
         while not stopped:
             for check in checks:
                 check()
             if not announced and all(map(_listening, ports.values())):
                 announced = True
-                for line in (*links, "Ctrl-C stops the servers."):
+                for line in (*_links(ports), "Ctrl-C stops the servers."):
                     say(line)
             time.sleep(0.2)
     if signal.SIGINT in stopped:
@@ -75,42 +71,62 @@ def serve(
 
 
 @contextmanager
-def _reserved(library: str, port: int) -> Iterator[int]:
+def _reserved(library: Library, port: int) -> Iterator[int]:
     try:
         listener = socket.create_server((HOST, port))
     except (OSError, OverflowError) as error:
         cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "no such port"
         raise InputError(
-            f"{_TITLES[library]} cannot use port {port}: {cause}. Choose another with --{library}-port."
+            f"{TITLES[library]} cannot use port {port}: {cause}. Choose another with --{library}-port."
         ) from None
     with listener:
         yield listener.getsockname()[1]
 
 
-def _check(file: StoreFile) -> None:
-    """The stock servers would migrate another version's database in place, or fill an empty file."""
+def _upgrade(root: Path, libraries: Iterable[Library], say: Callable[[str], None]) -> None:
+    """The stock servers would migrate an older database without a backup, or fail on a damaged one."""
+    process = ClientProcess()
     try:
-        sound = file.check(thorough=False)
-    except UnusableStore as error:
-        raise InputError(f"{error}.") from None
-    if not sound:
-        raise InputError(f"{file.path} is damaged. Launch the study again to have it rebuilt.")
+        for library in libraries:
+            process.call(library, "upgrade", (Address(library, root.resolve()),), say)
+    except StoreError as error:
+        advice = " Launch the study again to have it rebuilt." if str(error).endswith("is damaged") else ""
+        raise InputError(f"{error}.{advice}") from None
+    finally:
+        process.stop()
 
 
-def _links(file: StoreFile, port: int) -> Iterator[str]:
-    base = f"http://{HOST}:{port}"
-    if file.path.stem == "optuna":
-        yield f"Optuna: {base}/dashboard"
-        return
-    with closing(file.connect()) as db:
-        experiments = db.execute(_EXPERIMENTS).fetchall()
-    if not experiments:
-        yield f"MLflow: {base}"
-    for number, name, report in experiments:
-        runs = f"{base}/#/experiments/{number}/runs"
-        yield f"MLflow, runs of {name!r}: {runs}{_CLASSIC}"
-        if report:
-            yield f"MLflow, report of {name!r}: {runs}/{report}/artifacts/report.html{_CLASSIC}"
+def _links(ports: dict[Library, int]) -> Iterator[str]:
+    if "mlflow" in ports:
+        yield from list(_mlflow_links(ports["mlflow"])) or [f"MLflow: http://{HOST}:{ports['mlflow']}"]
+    if "optuna" in ports:
+        yield f"Optuna: http://{HOST}:{ports['optuna']}/dashboard"
+
+
+def _mlflow_links(port: int) -> Iterator[str]:
+    base = f"http://{HOST}:{port}/"
+    for experiment in _search(port, "experiments", order_by=["creation_time"]):
+        number, name = experiment["experiment_id"], experiment["name"]
+        if number == "0":
+            continue
+        has_table = any(tag["key"].endswith(f".{TABLE_VIEW}") for tag in experiment.get("tags", []))
+        if has_table:
+            yield f"MLflow, table of {name!r}: {base}{runs_link(number, TABLE_VIEW)}"
+        else:
+            yield f"MLflow, runs of {name!r}: {base}{runs_link(number)}"
+        for report in _search(port, "runs", experiment_ids=[number], filter="tags.stage = 'report'")[:1]:
+            page = f"/{report['info']['run_id']}/artifacts/report.html"
+            yield f"MLflow, report of {name!r}: {base}{runs_link(number, page=page)}"
+
+
+def _search(port: int, kind: str, **query: object) -> list[dict[str, Any]]:
+    """Ask the MLflow server for its experiments or runs. No proxy of the environment comes between."""
+    with closing(HTTPConnection(HOST, port, timeout=60)) as connection:
+        body = json.dumps(query | {"max_results": 1000})
+        connection.request(
+            "POST", f"/api/2.0/mlflow/{kind}/search", body, {"Content-Type": "application/json"}
+        )
+        return json.load(connection.getresponse()).get(kind, [])
 
 
 def _listening(port: int) -> bool:
@@ -135,15 +151,16 @@ def _signals() -> Iterator[list[int]]:
 
 
 @contextmanager
-def _server(library: str, root: Path, port: int) -> Iterator[Callable[[], None]]:
+def _server(library: Library, root: Path, port: int) -> Iterator[Callable[[], None]]:
     """Run one UI in a process group of its own. Yields a check that raises once it has ended."""
-    command = [sys.executable, "-m", *_ARGUMENTS[library], "--host", HOST, "--port", str(port)]
+    module, arguments = ("mlflow", _MLFLOW_SERVER) if library == "mlflow" else ("study.views.dashboard", [])
+    command, import_path = python_command(module)
     with (
         tempfile.TemporaryFile("a+", errors="replace") as log,
         subprocess.Popen(
-            ["sh", "-c", _TIED, "sh", *command],
+            ["sh", "-c", _TIED, "sh", *command, *arguments, str(port)],
             cwd=root,
-            env=os.environ | QUIET | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+            env=without_store_settings() | _OFFLINE | import_path,
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -154,7 +171,7 @@ def _server(library: str, root: Path, port: int) -> Iterator[Callable[[], None]]
         def check() -> None:
             if child.poll() is not None:
                 log.seek(0)
-                raise Failure(f"The {_TITLES[library]} server has stopped:\n{log.read()[-1500:]}")
+                raise Failure(f"The {TITLES[library]} server has stopped:\n{log.read()[-1500:]}")
 
         try:
             yield check

@@ -1,0 +1,1 @@
+"""What runs in the client process: all writes to the stores, through each library's public interface."""
