@@ -5,15 +5,15 @@
 
 import random
 import signal
-import sqlite3
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from command import alive, finish, packs, rows, space_file, start, study, wait_for, workers
+from tracked import history, mlflow_client, mlflow_runs, optuna_studies
 
 SPACE = """\
 datasets: [digits]
@@ -36,25 +36,32 @@ def launch(folder, search, root):
     return start("launch", space, "--root", root, "--workers", 2, start_new_session=True)
 
 
+def untimed(entries):
+    return {name: value for name, value in entries.items() if name not in ("seconds", "training_seconds")}
+
+
 def results(root):
     """All that has to come out the same: the tables, the packs, and what the two stores hold."""
-    with (
-        closing(sqlite3.connect(root / "mlflow.db")) as mlflow,
-        closing(sqlite3.connect(root / "optuna.db")) as optuna,
-    ):
-        return {
-            "table": rows(root, "table.csv"),
-            "runs": [{k: v for k, v in run.items() if k != "seconds"} for run in rows(root, "runs.csv")],
-            "packs": sorted(packs(root)),
-            "statuses": mlflow.execute("SELECT status, COUNT(*) FROM runs GROUP BY 1").fetchall(),
-            "metrics": mlflow.execute(
-                "SELECT run_uuid, key, step, value FROM metrics ORDER BY 1, 2, 3"
-            ).fetchall(),
-            "trials": optuna.execute(
-                "SELECT study_name, number, state, value FROM trials JOIN studies USING (study_id) "
-                "LEFT JOIN trial_values USING (trial_id) ORDER BY 1, 2"
-            ).fetchall(),
-        }
+    client = mlflow_client(root)
+    tracked = [
+        (
+            run.info.run_name,
+            run.info.status,
+            run.data.params,
+            {name: history(client, run, name) for name in untimed(run.data.metrics)},
+        )
+        for run in mlflow_runs(root, "tiny", "")
+    ]
+    return {
+        "table": [untimed(row) for row in rows(root, "table.csv")],
+        "runs": [untimed(row) for row in rows(root, "runs.csv")],
+        "packs": sorted(packs(root)),
+        "tracked": sorted(tracked, key=lambda run: run[0]),
+        "trials": {
+            name: [(trial.state, trial.value, trial.params, trial.user_attrs) for trial in study.trials]
+            for name, study in optuna_studies(root, "tiny").items()
+        },
+    }
 
 
 def undisturbed(folder, search):

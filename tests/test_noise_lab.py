@@ -18,7 +18,7 @@ from study.noise import convnet, experiments, hidden_layer, toy
 from study.noise.fashion import Lab
 from study.noise.record import Record
 from study.noise.settings import Fashion, HiddenLayer, Toy
-from tracked import history, mlflow_client, mlflow_runs
+from tracked import history, kept_clients, mlflow_client, mlflow_runs  # noqa: F401
 from trimsgd.data import Dataset
 from trimsgd.dynamics import NAMES
 from trimsgd.errors import InputError

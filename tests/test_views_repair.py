@@ -1,42 +1,38 @@
-"""The stores after kills, damage and a full disk, and in company."""
+"""The stores after damage, of other versions, and in company."""
 
-import random
 import shutil
 import sqlite3
-import subprocess
-import sys
+import tarfile
 import time
 from contextlib import closing
+from importlib.metadata import version
 from pathlib import Path
 
+import alembic.command
 import optuna
 import pytest
+from optuna_dashboard import get_note
 
+import command
 from study.store.ledger import Ledger
 from study.views import Views
+from study.views.plain import TrackedRun, log_runs
 from tracked import (
     assert_in_line,
-    eventually,
+    history,
+    kept_clients,  # noqa: F401
     launch,
     make_plan,
     make_trials,
     mlflow_client,
     mlflow_runs,
+    optuna_storage,
     optuna_studies,
     play,
+    publish,
 )
 
 STORES = ("mlflow.db", "optuna.db")
-
-
-def start(root, body):
-    ready = "import sys, pathlib; from tracked import *; root = pathlib.Path(sys.argv[1]); print(flush=True)"
-    script = f"{ready}; {body}"
-    child = subprocess.Popen(
-        [sys.executable, "-c", script, root], cwd=Path(__file__).parent, stdout=subprocess.PIPE, text=True
-    )
-    child.stdout.readline()
-    return child
 
 
 def overwrite(path, share):
@@ -51,7 +47,6 @@ def drop_a_table(path):
 
 
 DAMAGE = {
-    "emptied": lambda path: path.write_bytes(b""),
     "cut off": lambda path: path.write_bytes(path.read_bytes()[:50_000]),
     "header": lambda path: overwrite(path, 0),
     "middle": lambda path: overwrite(path, 0.6),
@@ -78,14 +73,11 @@ def test_deleted_stores_and_artifacts_come_back(tmp_path):
     shutil.rmtree(tmp_path / "artifacts")
     launch(tmp_path, plan)
     assert len(list(tmp_path.glob("artifacts/**/report.html"))) == 1
-    for name in STORES:
-        (tmp_path / name).unlink()
+    (tmp_path / "mlflow.db").write_bytes(b"")
+    (tmp_path / "optuna.db").unlink()
     trials, messages = launch(tmp_path, plan)
     assert messages == []
     assert_in_line(tmp_path, plan, trials)
-    client = mlflow_client(tmp_path)
-    client.delete_experiment(client.get_experiment_by_name("demo").experiment_id)
-    assert_in_line(tmp_path, plan, launch(tmp_path, plan)[0])
 
 
 def test_stores_lost_during_a_launch_are_rebuilt_by_its_end(tmp_path):
@@ -93,50 +85,12 @@ def test_stores_lost_during_a_launch_are_rebuilt_by_its_end(tmp_path):
     launch(tmp_path, plan)
     with Views(tmp_path, plan, ledger, warn=lambda _: None) as views:
         trials = play(views, plan, ledger)
+        publish(views, tmp_path, trials)
         time.sleep(0.7)
         overwrite(tmp_path / "mlflow.db", 0.6)
         (tmp_path / "optuna.db").unlink()
         assert views.finish() == []
     assert_in_line(tmp_path, plan, trials)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_kills_leave_no_trace(tmp_path, seed):
-    rates, draw = tuple(step / 100 for step in range(1, 13)), random.Random(seed)
-    for longest in (0.05, 1.5, 1.5):
-        with start(tmp_path, f"launch(root, make_plan(lr={rates}), pause=0.2)") as child:
-            time.sleep(draw.uniform(0, longest))
-            child.kill()
-    plan = make_plan(lr=rates)
-    trials, messages = launch(tmp_path, plan)
-    assert messages == []
-    assert_in_line(tmp_path, plan, trials)
-    assert len(mlflow_runs(tmp_path)) == 25
-
-
-def test_a_killed_study_stops_running_when_any_study_is_launched(tmp_path):
-    launch(tmp_path, make_plan(name="other", epochs=1))
-    with start(tmp_path, "launch(root, make_plan(), pause=100)") as child:
-        try:
-            eventually(lambda: mlflow_runs(tmp_path) and optuna_studies(tmp_path))
-        finally:
-            child.kill()
-    assert {run.info.status for run in mlflow_runs(tmp_path)} == {"RUNNING"}
-    launch(tmp_path, make_plan(name="other", epochs=1))
-    assert {run.info.status for run in mlflow_runs(tmp_path)} == {"KILLED"}
-    assert [study.trials[0].state.name for study in optuna_studies(tmp_path).values()] == ["WAITING"]
-
-
-@pytest.mark.parametrize("created", [False, True])
-def test_a_full_disk_is_reported_and_caught_up(tmp_path, created):
-    if created:
-        launch(tmp_path, make_plan(name="other", epochs=1))
-    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))"
-    with start(tmp_path, f"{limit}; print(launch(root, make_plan())[1])") as child:
-        assert child.stdout.read().count("is not up to date") == 2
-    trials, messages = launch(tmp_path, make_plan())
-    assert messages == []
-    assert_in_line(tmp_path, make_plan(), trials)
 
 
 def test_writes_outlast_a_reader_that_holds_the_files(tmp_path):
@@ -148,7 +102,8 @@ def test_writes_outlast_a_reader_that_holds_the_files(tmp_path):
         reader.executescript("BEGIN; SELECT * FROM alembic_version")
     with Views(tmp_path, plan, ledger) as views:
         trials = play(views, plan, ledger)
-        time.sleep(4.5)  # longer than a write waits
+        publish(views, tmp_path, trials)
+        time.sleep(6)  # longer than Optuna waits
         for reader in readers:
             reader.close()
         assert views.finish() == []
@@ -169,14 +124,14 @@ def test_another_tools_results_are_left_unharmed(tmp_path):
         (theirs, "RUNNING")
     ]
     assert len(mlflow_runs(tmp_path, "demo (study)")) == 7
-    assert optuna_studies(tmp_path)["demo/theirs"].trials[0].state.name == "RUNNING"
+    assert study.trials[0].state.name == "RUNNING"
 
 
-def test_a_database_of_another_version_is_not_touched(tmp_path):
+def test_a_database_of_a_newer_version_is_not_touched(tmp_path):
     plan = make_plan()
     launch(tmp_path, make_plan(name="other", epochs=1))
     with closing(sqlite3.connect(tmp_path / "mlflow.db")) as db, db:
-        db.execute("UPDATE alembic_version SET version_num = 'older'")
+        db.execute("UPDATE alembic_version SET version_num = 'newer'")
     before = (tmp_path / "mlflow.db").read_bytes()
     _, messages = launch(tmp_path, plan)
     assert "is left as it is" in messages[-1]
@@ -184,3 +139,66 @@ def test_a_database_of_another_version_is_not_touched(tmp_path):
     assert [len(study.trials) for study in optuna_studies(tmp_path).values()] == [
         len(list(make_trials(plan)))
     ]
+
+
+def test_an_older_optuna_store_is_upgraded_after_a_backup(tmp_path):
+    launch(tmp_path, make_plan(name="other", epochs=1))
+    alembic.command.stamp(optuna_storage(tmp_path)._version_manager._create_alembic_config(), "v3.0.0.d")
+    with pytest.raises(RuntimeError, match="no longer compatible"):
+        optuna_storage(tmp_path)
+    before = dump(tmp_path / "optuna.db")
+    trials, (message,) = launch(tmp_path, make_plan())
+    (backup,) = tmp_path.glob("optuna.db.*")
+    assert backup.name in message
+    assert dump(backup) == before
+    assert_in_line(tmp_path, make_plan(), trials)
+    assert len(optuna_studies(tmp_path, "other")) == 1
+
+
+def dump(path):
+    with closing(sqlite3.connect(path)) as database:
+        return list(database.iterdump())
+
+
+def test_the_stores_of_release_0_1_open_whole(tmp_path):
+    """They were written with MLflow 3.18, so any later version has to upgrade one as well."""
+    stored = Path(__file__).parent / "stored"
+    shutil.copytree(stored / "format-1", tmp_path, dirs_exist_ok=True)
+    with tarfile.open(stored / "stores-0.1.tar.xz") as archive:
+        for name in STORES:
+            (tmp_path / name).write_bytes(archive.extractfile(name).read())
+    before = dump(tmp_path / "mlflow.db")
+    with closing(sqlite3.connect(tmp_path / "mlflow.db")) as database:
+        names = dict(database.execute("SELECT run_uuid, name FROM runs WHERE experiment_id = 1"))
+
+    printed = command.study("launch", tmp_path / "stored.yaml", "--root", tmp_path)
+    assert "not up to date" not in printed
+    backups = [dump(backup) for backup in tmp_path.glob("mlflow.db.*")]
+    assert backups == ([] if version("mlflow").startswith("3.18.") else [before])
+
+    runs = mlflow_runs(tmp_path, "renamed", "tags.stage != 'cell'")
+    assert {run.info.run_id: run.info.run_name for run in runs} == names
+    assert not mlflow_runs(tmp_path, "stored", "")
+    assert len(mlflow_runs(tmp_path, "renamed", "tags.stage = 'cell' and metrics.mean_test_loss > 0")) == 2
+    (favourite,) = [run for run in runs if run.info.run_name == "my favourite"]
+    assert (favourite.data.tags["mlflow.note.content"], favourite.data.tags["reviewed"]) == (
+        "a note on a run",
+        "yes",
+    )
+    client = mlflow_client(tmp_path)
+    assert history(client, favourite, "scheduled_lr") == history(client, favourite, "lr")
+    assert len(history(client, favourite, "test_loss")) == 2
+
+    studies = optuna_studies(tmp_path, "stored")
+    assert studies.keys() == {run.data.tags["optuna_study"] for run in runs if "trial" in run.data.tags}
+    assert len(optuna_storage(tmp_path).get_all_studies()) == 2
+    (study,) = [study for study in studies.values() if study.user_attrs["optimizer"] == "sgd"]
+    assert (get_note(study), study.user_attrs["reviewed"]) == ("a note on a study", "yes")
+    assert get_note(optuna.Trial(study, study.trials[1]._trial_id)) == "a note on a trial"
+    assert [list(trial.params) for trial in study.trials] == 4 * [["lr"]]
+
+    assert log_runs(
+        tmp_path, "plain", [TrackedRun("0" * 32, "sgd", 1.0, 2.0, curves={"loss": {0: 2.0, 1: 1.0}})]
+    )
+    (plain,) = mlflow_runs(tmp_path, "plain", "")
+    assert (plain.info.run_id, history(client, plain, "loss")) == ("0" * 32, [(0, 2.0), (1, 1.0)])

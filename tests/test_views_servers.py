@@ -1,23 +1,24 @@
 """The views on a real MLflow server and PostgreSQL, which `.ci/servers.sh` starts on loopback."""
+# ruff: noqa: F811
 
-import os
 import select
 import socket
 import socketserver
 import threading
-import uuid
 from contextlib import suppress
 from urllib.parse import urlsplit
 
 import pytest
 
 from study.store.ledger import Ledger
-from study.views import Views, feed
-from study.views.addresses import redact, storage_address
+from study.views import Views, follower
+from study.views.addresses import redact, tracking_uri
+from study.views.process import ClientProcess
 from tracked import (
     assert_in_line,
     cut,
     eventually,
+    kept_clients,  # noqa: F401
     launch,
     make_plan,
     make_record,
@@ -26,14 +27,21 @@ from tracked import (
     mlflow_runs,
     optuna_studies,
     play,
+    publish,
+    servers,  # noqa: F401
+    unique_name,
 )
 from trimsgd.errors import InputError
 
 
 class Relay(socketserver.ThreadingTCPServer):
-    """Stands between a launch and a test server. `state` is `up`, `down` (drops connections) or `hung`."""
+    """Stands between a launch and a test server. `state` is `up`, `down` (drops connections) or `hung`.
+
+    It answers the next `refusals` requests to log a batch with 429.
+    """
 
     daemon_threads = True
+    refusals = 0
 
     def __init__(self, uri):
         super().__init__(("127.0.0.1", 0), None)
@@ -47,15 +55,11 @@ class Relay(socketserver.ThreadingTCPServer):
                 for source in select.select([client, server] * (self.state == "up"), [], [], 0.05)[0]:
                     if not (data := source.recv(65536)):
                         return
+                    if self.refusals and b"/runs/log-batch" in data:
+                        self.refusals -= 1
+                        client.sendall(b"HTTP/1.1 429 Too Many Requests\r\nContent-Length: 0\r\n\r\n")
+                        return
                     (server if source is client else client).sendall(data)
-
-
-@pytest.fixture
-def servers():
-    tracking_uri, storage = map(os.environ.get, ("STUDY_TEST_TRACKING_URI", "STUDY_TEST_STORAGE"))
-    if not (tracking_uri and storage):
-        pytest.skip("needs the servers of .ci/servers.sh")
-    return {"tracking_uri": tracking_uri, "storage": storage_address(storage)}
 
 
 @pytest.fixture
@@ -70,7 +74,7 @@ def relays(servers):
 
 @pytest.fixture
 def plan():
-    return make_plan(name=f"demo-{uuid.uuid4().hex[:8]}", seeds=1)
+    return make_plan(name=unique_name(), seeds=1)
 
 
 def switch(relays, state):
@@ -89,10 +93,10 @@ def test_two_folders_share_the_servers_without_mixing(tmp_path, servers, plan):
     assert [file.path for file in mlflow_client(uri).list_artifacts(report.info.run_id)] == ["report.html"]
 
     launch(tmp_path / "theirs", make_plan(name=name, lr=(0.1,), seeds=1), **servers)
-    assert len(mlflow_runs(uri, name, "tags.current = 'true'")) == 4 + 2
+    assert len(mlflow_runs(uri, name, "tags.current = 'true' and tags.stage != 'cell'")) == 4 + 2
     edited = make_plan(name=name, lr=(0.5,), seeds=1)
     launch(tmp_path / "ours", edited, **servers)
-    assert len(mlflow_runs(uri, name, "tags.current = 'true'")) == 2 + 2
+    assert len(mlflow_runs(uri, name, "tags.current = 'true' and tags.stage != 'cell'")) == 2 + 2
     assert sorted(len(study.trials) for study in optuna_studies(servers["storage"], name).values()) == [
         1,
         1,
@@ -108,7 +112,9 @@ def test_an_outage_is_caught_up_and_shows_no_password(tmp_path, servers, relays,
     with Views(tmp_path, plan, ledger, warn=warnings.append, **uris) as views:
         views.progress(first, first.runs[0], cut(make_record(plan, first, first.runs[0]), 3))
         views.progress(second, second.runs[0], {"held_loss": [7.0]})  # not what its retry will give
-        eventually(lambda: len(mlflow_runs(servers["tracking_uri"], name, "tags.status = 'running'")) == 2)
+        eventually(
+            lambda: len(mlflow_runs(servers["tracking_uri"], name, "metrics.validation_loss > 0")) == 2
+        )
         eventually(lambda: optuna_studies(servers["storage"], name))
         switch(relays, "down")
         play(views, plan, ledger)
@@ -133,12 +139,49 @@ def test_servers_that_come_back_are_caught_up_in_the_same_launch(tmp_path, serve
         trials = play(views, plan, ledger)
         eventually(lambda: len(warnings) == 2)
         switch(relays, "up")
+        publish(views, tmp_path, trials)
         assert views.finish() == []
     assert_in_line(tmp_path, plan, trials, **servers)
 
 
+@pytest.mark.parametrize("refusals", [1, 7])
+def test_the_end_of_a_launch_outlasts_a_rate_limit(tmp_path, servers, relays, plan, refusals):
+    relay = relays["tracking_uri"]
+    relay.refusals = refusals
+    trials, messages = launch(tmp_path, plan, **switch(relays, "up"))
+    assert (messages, relay.refusals) == ([], 0)
+    assert_in_line(tmp_path, plan, trials, **servers)
+
+
+def test_the_environment_names_the_server_unless_the_option_does(tmp_path, servers, plan, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", servers["tracking_uri"])
+    trials, _ = launch(tmp_path, plan)
+    assert not (tmp_path / "mlflow.db").exists()
+    assert_in_line(tmp_path, plan, trials, servers["tracking_uri"])
+    assert tracking_uri("http://127.0.0.1:1/") == "http://127.0.0.1:1"
+
+
+def test_the_environment_may_name_a_file_or_something_else(tmp_path, plan, monkeypatch):
+    monkeypatch.setattr("study.views.ClientProcess", ClientProcess)  # artifacts go to its working folder
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///team.db")
+    trials, _ = launch(tmp_path / "root", plan)
+    assert_in_line(tmp_path / "root", plan, trials, f"sqlite:///{tmp_path}/team.db")
+    assert not (tmp_path / "root/mlflow.db").exists()
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "file:elsewhere")
+    trials, (message,) = launch(tmp_path / "root", plan)
+    assert "MLFLOW_TRACKING_URI names neither" in message
+    assert_in_line(tmp_path / "root", plan, trials)
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://127.0.0.1:port")
+    with pytest.raises(InputError, match="MLFLOW_TRACKING_URI must be"):
+        tracking_uri(None)
+
+
 def test_servers_that_hang_do_not_hold_up_the_end(tmp_path, relays, plan, monkeypatch):
-    monkeypatch.setattr(feed, "BUSY_SECONDS", 0.5)
+    monkeypatch.setattr(follower, "BUSY_SECONDS", 0.5)
+    monkeypatch.setattr("study.views.ClientProcess", ClientProcess)  # it will be stuck
     _, messages = launch(tmp_path, plan, **switch(relays, "hung"))
     assert ["does not answer" in message for message in messages] == [True, True]
 

@@ -15,7 +15,7 @@ from study.views.runs import TrackedRun
 
 TABLE_VIEW = "table"
 _SAVED_VIEW = "mlflow.sharedViewState."
-_NAME_COLUMN = "tags.`mlflow.runName`"
+_NAME_COLUMN, _DATE_COLUMN = "attributes.`Run Name`", "runDateAndNestInfo"
 
 
 def runs_link(experiment: str, view: str | None = None, page: str = "") -> str:
@@ -72,14 +72,14 @@ class CellRuns:
         return {_SAVED_VIEW + key: view for key, view in (views | {key: self._view_of_table()}).items()}
 
     def _view_of_table(self) -> str:
-        figures, verdicts = [], []
-        for dataset in self._space.datasets:
-            objective = self._plan.objective_of(dataset)
-            compared = [metric.column for metric in self._plan.facts_of(dataset).metrics if metric.best]
-            figures += [objective.column, f"{objective.column}_ci", *compared[:2]]
-            verdicts.append(f"{objective.column}_verdict")
-        varied = [name for cell in self._positions for name in self._space.varied(cell)]
-        columns = _columns(metrics=figures, params=varied, tags=verdicts)
+        objectives = [self._plan.objective_of(dataset).column for dataset in self._space.datasets]
+        metrics = [self._plan.facts_of(dataset).metrics for dataset in self._space.datasets]
+        columns = [
+            *_columns("metrics", [name for column in objectives for name in (column, f"{column}_ci")]),
+            *_columns("params", [name for cell in self._positions for name in self._space.varied(cell)]),
+            *_columns("tags", [f"{column}_verdict" for column in objectives]),
+            *_columns("metrics", [metric.column for own in metrics for metric in own if metric.best]),
+        ]
         query, title = "tags.stage = 'cell' and tags.current = 'true'", "Best-of table"
         if self._owner:
             query += f" and tags.`study.folder` = '{self._owner}'"
@@ -90,30 +90,34 @@ class CellRuns:
     def _view_of_runs(self, cell: Cell) -> str:
         objective, name = self._plan.objective_of(cell.dataset), "/".join(cell)
         figures = [score_name(objective, held_out) for held_out in (self._space.select_on, "test")]
-        columns = _columns(metrics=figures, params=self._space.varied(cell), tags=["status", "winner"])
+        columns = [
+            *_columns("metrics", figures),
+            *_columns("params", self._space.varied(cell)),
+            *_columns("tags", ["status", "winner"]),
+        ]
         query = f"tags.cell_id = '{self.id(cell)}' and tags.current = 'true'"
-        longest_name = len(f"{name} #000 final seed 000")
+        longest_name = len(f"{name} #000 final seed 1000000")
         return _saved_view(
             f"Runs of {name}", query, columns[0], objective.best == "min", columns, longest_name
         )
 
 
-def _columns(**names: list[str]) -> list[str]:
-    return [f"{kind}.`{name}`" for kind in names for name in dict.fromkeys(names[kind])]
+def _columns(kind: str, names: list[str]) -> list[str]:
+    return [f"{kind}.`{name}`" for name in names]
 
 
 def _saved_view(
     title: str, query: str, order: str, ascending: bool, columns: list[str], name_length: int
 ) -> str:
     """A view as MLflow's UI saves it, with columns that are wide enough to read."""
-    widths = {column: max(80, 7 * len(column.split("`")[1]) + 40) for column in columns}
-    widths[_NAME_COLUMN] = min(7 * name_length + 70, 500)
+    widths = {_NAME_COLUMN: min(7 * name_length + 50, 500), _DATE_COLUMN: 44}  # of the date, its icon
+    widths |= {column: max(70, 7 * len(column.split("`")[1]) + 30) for column in columns}
     state = {
         "searchFilter": query,
         "orderByKey": order,
         "orderByAsc": ascending,
-        "selectedColumns": columns,
-        "columnOrder": [_NAME_COLUMN, *columns],
+        "selectedColumns": list(dict.fromkeys(columns)),
+        "columnOrder": list(widths),
         "columnWidths": widths,
     }
     return json.dumps({"name": title, "createdAt": 0, "state": json.dumps(state)})

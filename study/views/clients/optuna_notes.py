@@ -41,7 +41,9 @@ def read_additions(storage: RDBStorage, study: optuna.Study, wanted: TrackedStud
             free_numbers.remove(number)
             additions.trial_notes[str(number)], additions.trial_attrs[str(number)] = note, attrs
         elif note or attrs:
-            paragraphs.append(f"On the former trial {trial.number}, {trial.params}: {note} {attrs or ''}")
+            paragraphs.append(
+                f"On the former trial {trial.number}, {trial.params}: {note} {attrs or ''}".strip()
+            )
     additions.note = "\n\n".join(filter(None, paragraphs))
     return additions
 
