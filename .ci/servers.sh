@@ -23,13 +23,15 @@ servers_stop() {
 }
 
 servers_start() {
-    local mlflow_port postgres_port password
+    local mlflow_port postgres_port password python
+    python=$(command -v "$PYTHON")
     read -r mlflow_port postgres_port password < <("$PYTHON" -c '
 import secrets, socket
 listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(2)]
 print(*(listener.getsockname()[1] for listener in listeners), secrets.token_hex(12))')
 
-    MLFLOW_DISABLE_TELEMETRY=true MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false "$PYTHON" -m mlflow server \
+    # Without a PATH, MLflow does not look for Docker's daemon.
+    PATH=/dev/null MLFLOW_DISABLE_TELEMETRY=true MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false "$python" -m mlflow server \
         --backend-store-uri "sqlite:///$servers_dir/mlflow.db" --artifacts-destination "$servers_dir/artifacts" \
         --host 127.0.0.1 --port "$mlflow_port" --workers 1 >"$servers_dir/mlflow.log" 2>&1 &
     servers_mlflow_pid=$!

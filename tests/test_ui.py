@@ -48,7 +48,8 @@ import sys
 
 def note(event, arguments):
     if event in ("socket.connect", "socket.getaddrinfo"):
-        host = arguments[1][0] if event == "socket.connect" else arguments[0]
+        address = arguments[1] if event == "socket.connect" else arguments
+        host = address if isinstance(address, str) else address[0]
         with open({log!r}, "a") as log:
             print(host, file=log)
         if host != "127.0.0.1":
@@ -82,8 +83,8 @@ def ask(link, method, path, body=None, **headers):
 
 
 def trace(page, chart):
-    """The first trace of a Plotly chart, once it is drawn."""
-    drawn = "id => document.getElementById(id)?._fullData?.length && document.getElementById(id).data[0]"
+    """A Plotly chart's first trace with data, once it is drawn."""
+    drawn = "id => document.getElementById(id)?.data?.find(trace => (trace.y ?? trace.dimensions).length)"
     return page.wait_for_function(drawn, arg=chart).json_value()
 
 
@@ -192,7 +193,8 @@ def test_both_uis_answer_the_question(tmp_path, browser):
         check_charts(page, links.dashboard, root)
         page.close()
         check_guards(links, root)
-        assert ask(links.table, "GET", "/ajax-api/3.0/mlflow/gateway/supported-models?provider=openai")
+        catalogue = "/ajax-api/3.0/mlflow/gateway/supported-models?provider=openai"  # fetched if allowed
+        assert ask(links.table, "GET", catalogue) == 200
 
         more = make_plan(name="more", epochs=6)
         trials, messages = launch(root, more)

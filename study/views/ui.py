@@ -30,7 +30,11 @@ _MLFLOW_SERVER = [
     *("server", "--workers", "1", "--host", HOST),
     *("--backend-store-uri", "sqlite:///mlflow.db", "--artifacts-destination", "artifacts", "--port"),
 ]
-_OFFLINE = NO_TELEMETRY | {"MLFLOW_MODEL_CATALOG_URI": "", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+_OFFLINE = NO_TELEMETRY | {
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    "PATH": os.devnull,  # MLflow contacts Docker's daemon, wherever that is, if it finds the command
+}
 # A server's input is a pipe from this process: should we be killed, the pipe's end stops the server.
 _TIED = 'exec 3<&0; (read _ <&3; kill 0) & exec "$@"'
 _print_now = partial(print, flush=True)
@@ -158,7 +162,7 @@ def _server(library: Library, root: Path, port: int) -> Iterator[Callable[[], No
     with (
         tempfile.TemporaryFile("a+", errors="replace") as log,
         subprocess.Popen(
-            ["sh", "-c", _TIED, "sh", *command, *arguments, str(port)],
+            ["/bin/sh", "-c", _TIED, "sh", *command, *arguments, str(port)],
             cwd=root,
             env=without_store_settings() | _OFFLINE | import_path,
             stdin=subprocess.PIPE,
