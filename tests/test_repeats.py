@@ -12,6 +12,7 @@ from simulation import MemoryLedger
 from study.search.cell import count_runs, most_runs, replay
 from study.search.runs import FIRST_FINAL_SEED
 from study.space import load_space, to_yaml
+from study.space.search import Search
 from study.store.ledger import Ledger
 from study.store.plan import Plan, read_plan
 from trimsgd.errors import InputError
@@ -145,3 +146,19 @@ def test_a_study_stored_with_one_search_keeps_it_until_more_are_asked_for(tmp_pa
     first = [trial.settings for trial in repeated.trials if trial.search == 0]
     assert first == [trial.settings for trial in stored.trials]
     assert {need.trial.search for need in repeated.missing()} == {1, 2}
+
+
+@pytest.mark.parametrize(("steps", "winner"), [(None, 0.02), (10, 0.01)])
+def test_a_stored_race_with_a_blown_up_trial_keeps_its_winner(steps, winner):
+    """The blown-up run widened the race's margin, which let a late starter through. New runs count steps."""
+    losses = {0.01: (1, 1, 1), 0.02: (1.1, 1.1, 0.1), 0.03: (0.9, 1e9, 1)}
+
+    def result(trial, run):
+        return Outcome(
+            "finished", {}, {"mean_loss": losses[trial.settings["lr"]][run.seed % 1000]}, steps=steps
+        )
+
+    space = synthetic.space({"a": synthetic.optimizer(lr=tuple(losses))}, seeds=3, search=Search(race=True))
+    (trials,) = synthetic.play(synthetic.plan_of(space), MemoryLedger(), result).trials.values()
+    assert [trial.settings["lr"] for trial in trials if trial.winner] == [winner]
+    assert trials[2].state == "diverged"

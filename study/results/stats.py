@@ -27,7 +27,8 @@ def half_width(values: Floats, picks: int = 1) -> float:
     """
     if len(values) < MIN_SEEDS:
         return math.nan
-    return _quantile(len(values), ALPHA / picks) * float(values.std(ddof=1)) / math.sqrt(len(values))
+    standard_error = float(values.std(ddof=1)) / math.sqrt(len(values))
+    return _quantile(len(values), ALPHA / picks) * standard_error
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,15 @@
-"""Sampled studies that were stored with one search a cell, whose proposals are in `Plan.proposals`."""
+"""What keeps a study of the first format on the path that it took, so that it needs no new runs.
+
+A sampled one had one search a cell, whose proposals are in `Plan.proposals`. A race kept blown-up trials.
+"""
+
+import math
 
 from study.space import size
 from study.space.domains import Range
 from study.space.schema import Cell
+from study.store.ledger import Ledger
+from study.store.objective import objective
 from study.store.plan import Plan
 from study.store.trials import Settings, fingerprint
 
@@ -23,6 +30,15 @@ def stored_points(plan: Plan, cell: Cell) -> list[Settings]:
         (space.search.sampler, space.epochs, space.batch_size, plan.precision),
     )
     return plan.proposals.get(key, [])
+
+
+def raced_objective(plan: Plan, ledger: Ledger, dataset: str, key: str) -> float:
+    """A run's objective as a race takes it. A blown-up run of the first format raced with its finite loss."""
+    value = objective(plan, ledger, dataset, key)
+    blown_up = value == math.inf and ledger.loss(key) < math.inf
+    if blown_up and plan.space.objective == "loss" and ledger.read(key).outcome.steps is None:
+        return ledger.loss(key)
+    return value
 
 
 def repeats(plan: Plan) -> int:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Generator, Iterator
 from statistics import fmean, stdev
 
-from study.search import draws, proposals, racing, refining
+from study.search import draws, first_format, proposals, racing, refining
 from study.search.runs import FIRST_FINAL_SEED, Need, spec
 from study.space import size
 from study.space.bounds import bounds
@@ -103,9 +103,12 @@ class Repeat:
 
     def _race(self) -> Rounds:
         """If all the leaders diverge on a later seed, the dropped trials race again."""
+        field = [trial for trial in self.trials if self._raced(trial)[0] < math.inf]
         finalists: list[Trial] = []
-        while not finalists and (field := [trial for trial in self.trials if trial.state == "running"]):
-            finalists = yield from self._heat(field)
+        while field and not finalists:
+            left = yield from self._heat(field)
+            finalists = [trial for trial in left if trial.state == "running"]
+            field = [trial for trial in self.trials if trial.state == "running"]
         finished = {trial.number for trial in finalists}
         for trial in self.trials:
             if trial.state == "running":
@@ -118,7 +121,7 @@ class Repeat:
             alike.setdefault(trial.runs[0].key, []).append(trial)
         rounds = racing.race(
             list(alike),
-            lambda key: self._objectives(alike[key][0]),
+            lambda key: self._raced(alike[key][0]),
             len(self.trials),
             len(self._seeds),
             finish_winner=self._refines or self._space.select_on == "test",
@@ -215,6 +218,10 @@ class Repeat:
     def _objectives(self, trial: Trial) -> list[float]:
         keys = [run.key for run in trial.runs if run.stage == "search"]
         return [objective(self._plan, self._ledger, self._cell.dataset, key) for key in keys]
+
+    def _raced(self, trial: Trial) -> list[float]:
+        about = (self._plan, self._ledger, self._cell.dataset)
+        return [first_format.raced_objective(*about, run.key) for run in trial.runs]
 
     def _mean(self, trial: Trial) -> float:
         return fmean(self._objectives(trial))
