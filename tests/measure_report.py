@@ -20,6 +20,7 @@ def fill(root):
     """Record the study `paper` with made-up runs, a pack per cell."""
     space, ledger = load_space("paper"), Ledger(root)
     plan = Plan(space=space, precision="float32", checksums={name: {"test": name} for name in space.datasets})
+    plan.examples = {name: {"test": 60_000} for name in space.datasets}
     write_plan(root, plan)
     for search in replay(plan, ledger, space.cells()):
         losses = {

@@ -10,7 +10,7 @@ from browser import browser  # noqa: F401
 from study.report import write_report
 from synthetic import bowl, build, optimizer, space
 
-EPOCHS = 9
+EPOCHS = 13
 LABELS = [
     "Adam <b>& β₂=0.99 (tuned second moment)",
     "</script><img src=x> with heavy-ball momentum",
@@ -117,9 +117,9 @@ def test_a_pdf_holds_the_last_epoch_and_the_last_column(page, report, tmp_path):
 
         sheet.extract_text(visitor_text=note)
     text = squeezed("".join(pieces))
-    every_epoch = "".join(map(str, range(1, EPOCHS + 1)))
+    ticks = "".join(map(str, range(1, EPOCHS + 1, 2)))
     with_epochs = page.locator(".chart", has=page.locator(".xtitle", has_text="epoch")).count()
-    assert text.count(every_epoch) >= with_epochs >= 2
+    assert text.count(ticks) >= with_epochs >= 2
     for table in page.locator("table").all():
         for cell in table.locator("tr > :last-child").all_text_contents():
             assert squeezed(cell) in text

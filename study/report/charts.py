@@ -16,6 +16,8 @@ Trace = dict[str, Any]
 _SYMBOLS = ("circle", "square", "diamond", "pentagon", "star")
 _DASHES = ("solid", "dash", "dot", "dashdot")
 
+_MOST_TICKS = 9
+
 _LEGEND_WIDTH = 36
 _TICK_WIDTH = 22
 """The characters in one line of a label, in a legend and beside an axis."""
@@ -68,8 +70,11 @@ def axis(title: str, *, log: bool = False, **more: Any) -> dict[str, Any]:
 
 
 def count_axis(title: str, largest: int) -> dict[str, Any]:
-    """An axis with ticks at whole numbers only."""
-    return axis(title, dtick=1) if largest < 10 else axis(title)
+    """An axis with a few ticks at whole numbers, the last of them at `largest`."""
+    steps = [step * 10**power for power in range(len(str(largest))) for step in (1, 2, 5)]
+    few = [step for step in steps if largest <= _MOST_TICKS * step]
+    step = next((step for step in few[:2] if largest % step == 0), few[0])
+    return axis(title, tick0=largest, dtick=step)
 
 
 def label_axis(labels: list[str]) -> tuple[dict[str, Any], int]:

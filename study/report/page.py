@@ -59,8 +59,9 @@ class Figure:
     """Charts under one caption, up to `columns` side by side.
 
     `panels` maps a title, which may be empty, to a Plotly figure or its dictionary. The page applies its own
-    theme, and a height of 340 pixels where the layout names none. A lone panel takes half the page's
-    width, unless `columns` is 1. A saved chart's file is named after the page, `name` and the panel's title.
+    theme, and a height of 320 pixels, plus its legend's, where the layout names none. A lone panel takes half
+    the page's width, unless `columns` is 1. A saved chart's file is named after the page, `name` and the
+    panel's title.
     """
 
     caption: str

@@ -225,11 +225,11 @@ def _score_by_noise(results: Results, trials: list[Scored]) -> Panel:
         return trim, str(one.trial.settings["trim_schedule"]) if len(trim) == 1 and trim[0] else ""
 
     best = _best_by(trials, lambda one: (line(one), _level(one, "noise")))
-    if len({noise for _, noise in best}) < 2:
-        return None
     lines: dict[tuple[tuple[float, ...], str], list[Scored]] = {}
     for key in sorted(best):
         lines.setdefault(key[0], []).append(best[key])
+    if all(len(points) == 1 for points in lines.values()):
+        return None
     trims = sorted({trim for trim, _ in lines})
     result, traces = trials[0].result, []
     for (trim, schedule), points in lines.items():
