@@ -106,28 +106,31 @@ def test_a_saved_figure_has_its_own_name_and_no_hidden_trace(page):
     assert "mnist / nn2" in saved and "number 1" in saved and "number 0" not in saved
 
 
-def test_a_pdf_holds_the_last_epoch_and_the_last_column(page, report, tmp_path):
-    page.pdf(path=tmp_path / "report.pdf", format="A4")
+def printed(path):
+    """Each piece of text that starts within a PDF's margins, with its size in points."""
     pieces = []
-    for sheet in PdfReader(tmp_path / "report.pdf").pages:
+    for sheet in PdfReader(path).pages:
 
-        def note(text, matrix, text_matrix, *_, width=float(sheet.mediabox.width)):
-            if text.strip() and text_matrix[4] * matrix[0] + matrix[4] < width - 34:  # within the margin
-                pieces.append(text.strip())
+        def note(text, matrix, text_matrix, font, size, right=sheet.mediabox.width - 34):
+            if text.strip() and text_matrix[4] * matrix[0] + matrix[4] < right:
+                pieces.append((text.strip(), size * matrix[0] * text_matrix[0]))
 
         sheet.extract_text(visitor_text=note)
-    text = squeezed("".join(pieces))
+    return pieces
+
+
+def test_a_pdf_holds_the_last_epoch_and_the_last_column(page, tmp_path):
+    page.pdf(path=tmp_path / "report.pdf", format="A4")
+    pieces = printed(tmp_path / "report.pdf")
+    # Chromium shrinks every page if anything is too wide for one.
+    assert min(size for piece, size in pieces if piece == str(EPOCHS)) > 8.5
+    text = squeezed("".join(piece for piece, _ in pieces))
     ticks = "".join(map(str, range(1, EPOCHS + 1, 2)))
     with_epochs = page.locator(".chart", has=page.locator(".xtitle", has_text="epoch")).count()
     assert text.count(ticks) >= with_epochs >= 2
     for table in page.locator("table").all():
         for cell in table.locator("tr > :last-child").all_text_contents():
             assert squeezed(cell) in text
-    page.emulate_media(media="print")
-    page.set_viewport_size({"width": 703, "height": 1000})  # A4, less the margins
-    widths = page.locator("table").evaluate_all("tables => tables.map(table => table.offsetWidth)")
-    page.emulate_media(media="screen")
-    assert max(widths) <= 703
 
 
 def test_the_contents_work_in_a_sandboxed_frame(report, browser):  # noqa: F811
