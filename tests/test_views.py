@@ -15,7 +15,6 @@ from study.store.plan import DataFacts
 from study.store.trials import fingerprint
 from study.views import Views
 from study.views.metric_names import score_name
-from study.views.optuna_view import OptunaView
 from study.views.plain import log_runs
 from study.views.runs import TrackedRun
 from tracked import (
@@ -38,7 +37,7 @@ from trimsgd.tasks.metrics import METRICS
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(OptunaView, "pause", 0.1)
+    monkeypatch.setattr("study.views.optuna_view._LONGEST_PAUSE", 0.1)
 
 
 def show(root, plan, *rounds):

@@ -96,7 +96,7 @@ class Stores:
 
 @pytest.fixture(params=["files", "servers"])
 def stores(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(OptunaView, "pause", 0.1)
+    monkeypatch.setattr("study.views.optuna_view._LONGEST_PAUSE", 0.1)
     return Stores(tmp_path, request.getfixturevalue("servers") if request.param == "servers" else {})
 
 

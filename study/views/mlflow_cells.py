@@ -96,7 +96,7 @@ class CellRuns:
             *_columns("tags", ["status", "winner"]),
         ]
         query = f"tags.cell_id = '{self.id(cell)}' and tags.current = 'true'"
-        longest_name = len(f"{name} #000 final seed 1000000")
+        longest_name = len(f"{name} #000 final seed 00")
         return _saved_view(
             f"Runs of {name}", query, columns[0], objective.best == "min", columns, longest_name
         )
@@ -111,7 +111,7 @@ def _saved_view(
 ) -> str:
     """A view as MLflow's UI saves it, with columns that are wide enough to read."""
     widths = {_NAME_COLUMN: min(7 * name_length + 50, 500), _DATE_COLUMN: 44}  # of the date, its icon
-    widths |= {column: max(70, 7 * len(column.split("`")[1]) + 30) for column in columns}
+    widths |= {column: max(82, 7 * len(column.split("`")[1]) + 30) for column in columns}
     state = {
         "searchFilter": query,
         "orderByKey": order,

@@ -24,6 +24,8 @@ from study.views.studies import TrackedStudy, TrackedTrial
 from trimsgd.settings import Value
 from trimsgd.spec import Curves
 
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0
+_REST = 9  # each round may have to write a whole study anew, so a pause is this many times as long
 _LONGEST_ERROR = 40  # the dashboard's table grows with its widest entry; MLflow has the whole message
 _LOG_SPAN = 8  # choices that span this factor get a logarithmic axis
 
@@ -37,7 +39,7 @@ class _Finished(NamedTuple):
 class OptunaView:
     """A `View` of trials' snapshots."""
 
-    pause = 2.0
+    pause = 0.0
 
     def __init__(self, plan: Plan, ledger: Ledger) -> None:
         self._plan, self._ledger = plan, ledger
@@ -49,7 +51,7 @@ class OptunaView:
         self._call = call
 
     def write(self, items: Iterable[Snapshot]) -> None:
-        changed = {}
+        began, changed = time.monotonic(), {}
         for snapshot in items:
             changed[snapshot.trial.cell] = True
             self._cells[snapshot.trial.cell][snapshot.trial.number] = snapshot
@@ -57,6 +59,7 @@ class OptunaView:
             self._postponed.discard(cell)
             if self._call("write", self._study(cell), False) is None:
                 self._postponed.add(cell)
+        self.pause = min(max(_SHORTEST_PAUSE, _REST * (time.monotonic() - began)), _LONGEST_PAUSE)
 
     def finish(self) -> None:
         for cell in self._postponed:
