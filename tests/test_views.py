@@ -35,11 +35,6 @@ from tracked import (
 from trimsgd.tasks.metrics import METRICS
 
 
-@pytest.fixture(autouse=True)
-def short_pauses(monkeypatch):
-    monkeypatch.setattr("study.views.optuna_view._LONGEST_PAUSE", 0.1)
-
-
 def show(root, plan, *rounds):
     """Record the runs of each round's trials and show them."""
     ledger = Ledger(root)

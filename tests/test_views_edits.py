@@ -95,8 +95,7 @@ class Stores:
 
 
 @pytest.fixture(params=["files", "servers"])
-def stores(request, tmp_path, monkeypatch):
-    monkeypatch.setattr("study.views.optuna_view._LONGEST_PAUSE", 0.1)
+def stores(request, tmp_path):
     return Stores(tmp_path, request.getfixturevalue("servers") if request.param == "servers" else {})
 
 

@@ -39,7 +39,11 @@ KEPT = KeptProcess()  # it starts on first use, and ends with this process
 
 @pytest.fixture(autouse=True)
 def kept_clients(monkeypatch):
-    """Import this to spare each in-process launch of a module's tests the start of a client process."""
+    """Import this to spare each in-process launch of a module's tests the start of a client process.
+
+    Trials in training are then shown at once too.
+    """
+    monkeypatch.setattr("study.views.optuna_view.LIVE_SECONDS", 0)
     for module in ("study.views", "study.views.plain"):
         monkeypatch.setattr(f"{module}.ClientProcess", lambda **_: KEPT)
 

@@ -24,8 +24,10 @@ from study.views.studies import TrackedStudy, TrackedTrial
 from trimsgd.settings import Value
 from trimsgd.spec import Curves
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0
-_REST = 9  # each round may have to write a whole study anew, so a pause is this many times as long
+LIVE_SECONDS = 10.0
+"""The least time between writes to a study whose searches are going on. Each point costs a transaction."""
+
+_REST = 9  # a write may have to make the study anew, so the next waits at least this many times as long
 _LONGEST_ERROR = 40  # the dashboard's table grows with its widest entry; MLflow has the whole message
 _LOG_SPAN = 8  # choices that span this factor get a logarithmic axis
 
@@ -39,31 +41,43 @@ class _Finished(NamedTuple):
 class OptunaView:
     """A `View` of trials' snapshots."""
 
-    pause = 0.0
+    pause = 0.5
 
     def __init__(self, plan: Plan, ledger: Ledger) -> None:
         self._plan, self._ledger = plan, ledger
         self._cells: dict[Cell, dict[int, Snapshot]] = defaultdict(dict)
         self._finished: dict[str, _Finished] = {}
-        self._postponed: set[Cell] = set()
+        self._outdated: set[Cell] = set()
+        self._due: dict[Cell, float] = {}
 
     def open(self, call: Call) -> None:
         self._call = call
 
     def write(self, items: Iterable[Snapshot]) -> None:
-        began, changed = time.monotonic(), {}
         for snapshot in items:
-            changed[snapshot.trial.cell] = True
-            self._cells[snapshot.trial.cell][snapshot.trial.number] = snapshot
-        for cell in changed:
-            self._postponed.discard(cell)
-            if self._call("write", self._study(cell), False) is None:
-                self._postponed.add(cell)
-        self.pause = min(max(_SHORTEST_PAUSE, _REST * (time.monotonic() - began)), _LONGEST_PAUSE)
+            cell = snapshot.trial.cell
+            self._cells[cell][snapshot.trial.number] = snapshot
+            self._outdated.add(cell)
+            self._due.setdefault(cell, time.monotonic() + LIVE_SECONDS)
+        for cell in self._cells:
+            if cell in self._outdated and (self._is_decided(cell) or time.monotonic() >= self._due[cell]):
+                self._write(cell, has_all_trials=False)
 
     def finish(self) -> None:
-        for cell in self._postponed:
-            self._call("write", self._study(cell), True)
+        for cell in self._cells:
+            if cell in self._outdated:
+                self._write(cell, has_all_trials=True)
+
+    def _is_decided(self, cell: Cell) -> bool:
+        trials = [snapshot.trial for snapshot in self._cells[cell].values()]
+        return {trial.search for trial in trials} == {trial.search for trial in trials if trial.winner}
+
+    def _write(self, cell: Cell, has_all_trials: bool) -> None:
+        began = time.monotonic()
+        if self._call("write", self._study(cell), has_all_trials) is not None:
+            self._outdated.remove(cell)
+        now = time.monotonic()
+        self._due[cell] = now + max(LIVE_SECONDS, _REST * (now - began))
 
     def _study(self, cell: Cell) -> TrackedStudy:
         space, objective = self._plan.space, self._plan.objective_of(cell.dataset)
