@@ -12,19 +12,25 @@ import pytest
 from command import alive
 from study.store.ledger import Ledger
 from study.views import Views
-from tracked import assert_in_line, eventually, launch, make_plan, make_trials, mlflow_runs, play, publish
+from tracked import (
+    KEPT,
+    assert_in_line,
+    eventually,
+    launch,
+    make_plan,
+    make_trials,
+    mlflow_runs,
+    play,
+    publish,
+)
 
 RATES = tuple(step / 100 for step in range(1, 13))
 
 
 def start(root, body):
-    script = f"import sys, pathlib; from tracked import *; root = pathlib.Path(sys.argv[1])\n{body}"
+    script = f"import sys, pathlib; from tracked import KEPT, *; root = pathlib.Path(sys.argv[1])\n{body}"
     command = [sys.executable, "-c", script, root]
     return psutil.Popen(command, cwd=Path(__file__).parent, stdout=subprocess.PIPE, text=True)
-
-
-def newest_child():
-    return max(psutil.Process().children(), key=psutil.Process.create_time)
 
 
 def test_a_launch_on_any_thread_leaves_the_caller_as_it_was(tmp_path):
@@ -56,11 +62,12 @@ def test_a_killed_launch_leaves_no_process_and_no_trace(tmp_path):
     eventually(lambda: not alive(clients))
     assert "RUNNING" in {run.info.status for run in mlflow_runs(tmp_path)}
 
-    ledger = Ledger(tmp_path)
+    ledger, known = Ledger(tmp_path), psutil.Process().children()
     with Views(tmp_path, plan, ledger, warn=lambda _: None) as views:
         trials = play(views, plan, ledger)
         eventually(lambda: len(mlflow_runs(tmp_path)) > 4)
-        newest_child().kill()
+        (clients,) = set(psutil.Process().children()) - set(known)
+        clients.kill()
         publish(views, tmp_path, trials)
         assert views.finish() == []
     assert_in_line(tmp_path, plan, trials)
@@ -81,7 +88,8 @@ def test_a_stuck_process_holds_up_neither_training_nor_ctrl_c(tmp_path):
     assert not alive(clients)
 
 
-def test_a_full_disk_is_reported_and_caught_up(tmp_path):
+def test_a_full_disk_is_reported_and_caught_up(tmp_path, monkeypatch):
+    monkeypatch.setattr("study.views.ClientProcess", lambda **_: KEPT)
     launch(tmp_path, make_plan(name="other", epochs=1))
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))"
     with start(tmp_path, f"{limit}; print(launch(root, make_plan())[1])") as child:
