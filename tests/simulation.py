@@ -14,7 +14,6 @@ import synthetic
 from study.results import Results
 from study.space.domains import Range
 from study.space.search import Search
-from study.store.ledger import Ledger
 from study.store.plan import DataFacts
 from trimsgd.spec import Outcome
 from trimsgd.tasks.metrics import LOSS
@@ -42,7 +41,9 @@ class Design(NamedTuple):
     gap: float = 0
 
 
-class MemoryLedger(Ledger):
+class MemoryLedger:
+    """What the search and the results ask of a ledger, without files."""
+
     def __init__(self):
         self._records = {}
 
@@ -56,7 +57,16 @@ class MemoryLedger(Ledger):
         return self._records[key]
 
     def loss(self, key):
-        return self._records[key].outcome.scores.get("mean_loss", math.inf)
+        return self.scores(key).get("mean_loss", math.inf)
+
+    def scores(self, key):
+        return self._records[key].outcome.scores
+
+    def diagnosed(self, key):
+        return True
+
+    def has_weights(self, key):
+        return True
 
 
 def _space(design, number):

@@ -13,7 +13,7 @@ from study.results.cells import MIN_LOSS, CellResult
 from trimsgd.spec import Metric
 from trimsgd.tasks.metrics import LOSS
 
-_HEADING_WIDTH = 14
+_HEADING_WIDTH = 17
 
 
 def print_table(results: Results, console: Console) -> None:
