@@ -15,7 +15,7 @@ from pathlib import Path
 from study.space import load_space
 from study.store.folders import data_folder
 from trimsgd import data
-from trimsgd.settings import MODELS, RULES
+from trimsgd.settings import PAPER_MODELS
 
 
 def space_text(model: str, rule: str, epochs: int, runs: int) -> str:
@@ -66,8 +66,8 @@ def compare(given: argparse.Namespace, runs: int, folder: Path) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="nn2", choices=MODELS)
-    parser.add_argument("--rule", default="sgd", choices=list(RULES))
+    parser.add_argument("--model", default="nn2", choices=PAPER_MODELS)
+    parser.add_argument("--rule", default="sgd")
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--runs", type=int, nargs="+", default=[1, 24, 240], choices=[1, 24, 240])
     parser.add_argument("--peers", nargs="+", default=["A", "B", "C"], choices=["A", "B", "C"])

@@ -12,10 +12,10 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import ToTensor
 
 from benchmarks.peer_rules import Updates
-from trimsgd.feed import Resident
 from trimsgd.loss import trim_window
-from trimsgd.schedules import SCHEDULES, progress
-from trimsgd.settings import Recipe, Run
+from trimsgd.rules.schedules import RATE_BY_EPOCH, progress
+from trimsgd.spec import Run
+from trimsgd.train.resident import Resident
 
 BATCH = 128
 
@@ -59,20 +59,21 @@ class Images(Dataset):
 class Peer:
     """Runs of one seed in training: one, unless the style takes several together."""
 
-    def __init__(self, style: Style, recipe: Recipe, runs: list[Run], data: Resident) -> None:
-        self.style, self.recipe, self.runs, self.data = style, recipe, runs, data
+    def __init__(self, style: Style, runs: list[Run], data: Resident) -> None:
+        self.style, self.runs, self.data = style, runs, data
+        self.first = runs[0]
         self.device, self.number, self.taken = data.train_x.device, 0, 0
         torch.manual_seed(runs[0].seed)
-        self.net = module(recipe.model).to(self.device)
+        self.net = module(self.first.model).to(self.device)
         if not style.loader and style.together == 1:
             self.net.to(memory_format=torch.channels_last)
         weights = [p.detach() for p in self.net.parameters()]
         if style.together > 1:
             weights = [torch.stack([w] * len(runs)) for w in weights]
         self.names = [name for name, _ in self.net.named_parameters()]
-        self.updates = Updates(recipe.rule, weights, runs[0].lr)
+        self.updates = Updates(self.first.rule, weights, self.first["lr"])
         self.optimizer = None if style.compile else self._optimizer()
-        self.noise = torch.tensor([run.noise for run in runs], device=self.device)
+        self.noise = torch.tensor([run["noise"] for run in runs], device=self.device)
         self.step, self.outer, self.predict = self._plain_step, self.updates.outer, self._predict
         if style.compile:
             mode = "reduce-overhead" if self.device.type == "cuda" else None
@@ -84,18 +85,18 @@ class Peer:
 
     def advance(self) -> dict[str, list[float]]:
         """Train one epoch, then evaluate."""
-        theta = progress(self.number, self.recipe.epochs)
-        lr = self.runs[0].lr * SCHEDULES[self.runs[0].lr_schedule](theta)
+        theta = progress(self.number, self.first.epochs)
+        lr = self.first["lr"] * RATE_BY_EPOCH[self.first["lr_schedule"]](theta)
         self.updates.lr.fill_(lr)
         for group in self.optimizer.param_groups if self.optimizer else ():
             group["lr"] = lr
-        window = trim_window(self.runs[0].trim * theta, BATCH).float().to(self.device)
+        window = trim_window(self.first["trim"] * theta, BATCH).float().to(self.device)
         total = torch.zeros(len(self.runs), device=self.device)
         for x, y in self._batches(self.data.train_x, self.data.train_y, training=True):
             noised = torch.rand(BATCH, device=self.device) < self.noise[:, None]
             total += self.step(x, torch.where(noised, torch.randint_like(y, 10), y), window)
             self.taken += 1
-            if self.recipe.rule == "entropy-sgd" and self.taken % 5 == 0:
+            if self.first.rule == "entropy-sgd" and self.taken % 5 == 0:
                 self.outer()
         self.number += 1
         logits = torch.cat([self.predict(x) for x, _ in self._batches(self.data.held_x, self.data.held_y)], 1)
@@ -107,7 +108,7 @@ class Peer:
         }
 
     def _batches(self, x: Tensor, y: Tensor, training: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
-        size = BATCH if training or self.recipe.model == "lenet" else 1000
+        size = BATCH if training or self.first.model == "lenet" else 1000
         if self.style.loader:
             loader = DataLoader(Images(x, y), size, shuffle=training, drop_last=training)
             return ((images.to(self.device), labels.to(self.device)) for images, labels in loader)
@@ -118,13 +119,13 @@ class Peer:
 
     def _optimizer(self) -> torch.optim.Optimizer | None:
         tuned, parameters = not self.style.loader or None, self.net.parameters()
-        if self.recipe.rule == "sgd":
+        if self.first.rule == "sgd":
             return torch.optim.SGD(parameters, momentum=0.9, fused=tuned)
-        if self.recipe.rule == "adam":
+        if self.first.rule == "adam":
             return torch.optim.Adam(parameters, fused=tuned)
         return (
             torch.optim.RMSprop(parameters, alpha=0.95, foreach=tuned)
-            if self.recipe.rule == "rmsprop"
+            if self.first.rule == "rmsprop"
             else None
         )
 
@@ -155,7 +156,7 @@ class Peer:
         return loss
 
     def _predict(self, x: Tensor) -> Tensor:
-        weights = self.updates.x if self.recipe.rule == "entropy-sgd" else self.updates.w
+        weights = self.updates.x if self.first.rule == "entropy-sgd" else self.updates.w
         if self.style.together > 1:
             return vmap(self._logits, (0, None))(weights, x)
         return self._logits(weights, x)[None]

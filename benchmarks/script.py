@@ -7,6 +7,7 @@ import math
 import multiprocessing
 import os
 import sys
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from statistics import fmean
@@ -18,11 +19,10 @@ import optuna
 import torch
 
 from benchmarks.peers import TUNED, USUAL, Peer, Style, prepared
-from study.search.runs import description
 from study.space import load_space
 from trimsgd import data, devices
-from trimsgd.feed import Resident
-from trimsgd.settings import Recipe
+from trimsgd.spec import Run
+from trimsgd.train.resident import Resident
 
 _COMPILE_FROM = 100_000  # steps in all; below that, peer C ends sooner without compiling
 _TOGETHER = 6
@@ -31,21 +31,23 @@ _TOGETHER = 6
 class Trainer:
     """Trains a few trials with one seed, and logs their runs."""
 
-    def __init__(self, style: Style, recipe: Recipe, dataset: str, root: Path, data_dir: Path) -> None:
+    def __init__(self, style: Style, template: Run, dataset: str, root: Path, data_dir: Path) -> None:
         device = devices.resolve(None)[0]
         if style != USUAL:
             devices.prepare(device)
-        self.style, self.recipe = style, recipe
+        self.style, self.template = style, template
         self.data = prepared(Resident.of(data.load(dataset, data_dir).split("test"), device), style)
         self.client = mlflow.MlflowClient(f"sqlite:///{root}/mlflow.db")
 
     def __call__(self, points: list[dict], seed: int) -> list[float]:
-        peer = Peer(self.style, self.recipe, [description(point, seed) for point in points], self.data)
+        peer = Peer(
+            self.style, [replace(self.template, settings=point, seed=seed) for point in points], self.data
+        )
         ids = [self.client.create_run("0").info.run_id for _ in points]
         for run_id, point in zip(ids, points, strict=True):
             self.client.log_batch(run_id, params=[mlflow.entities.Param(k, str(v)) for k, v in point.items()])
         losses = []
-        for epoch in range(self.recipe.epochs):
+        for epoch in range(self.template.epochs):
             curves = peer.advance()
             losses.append(curves["test_loss"])
             for index, run_id in enumerate(ids):
@@ -88,7 +90,7 @@ def main(peer: str, path: str, root: Path, data_dir: Path) -> None:
         name: optuna.distributions.CategoricalDistribution(v) for name, v in optimizer.settings.items()
     }
     processes = 1 if peer == "A" else min(runs, len(os.sched_getaffinity(0)))
-    arguments = (style, Recipe(model, optimizer.rule, space.epochs), dataset, root, data_dir)
+    arguments = (style, Run(model, optimizer.rule, {}, epochs=space.epochs), dataset, root, data_dir)
     with multiprocessing.get_context("fork").Pool(processes, _start, arguments) as pool:
         groups = [points[start : start + style.together] for start in range(0, len(points), style.together)]
         jobs = [[pool.apply_async(_train, (group, seed)) for seed in range(space.seeds)] for group in groups]

@@ -1,6 +1,6 @@
-"""Steady-state training, ours beside the peers'. Needs only torch, torchvision and NumPy.
+"""Steady-state training, ours beside the peers'. It needs neither MLflow nor Optuna.
 
-PYTHONPATH=src python -m benchmarks.trainer [--short] [--device D] [--models ...] [--rules ...]
+python -m benchmarks.trainer [--short] [--device D] [--models ...] [--rules ...]
 """
 
 import argparse
@@ -11,19 +11,27 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 import torch
 
 from benchmarks.peers import BATCH, TUNED, USUAL, Peer, Style, prepared
+from study.run import sizes
+from study.store.folders import data_folder
+from trimsgd import data as datasets
 from trimsgd import devices
-from trimsgd.feed import Resident
 from trimsgd.hardware import Hardware
-from trimsgd.models import Network
-from trimsgd.products import product
-from trimsgd.settings import MODELS, RULES, Pack, Recipe, Run
-from trimsgd.training import Training
+from trimsgd.models.building import MODELS
+from trimsgd.settings import PAPER_MODELS, RULES
+from trimsgd.spec import Pack, Run, Traits
+from trimsgd.train.fused.products import product
+from trimsgd.train.fused.recognition import network_of
+from trimsgd.train.resident import Resident
+from trimsgd.train.training import Training
 
+PAPER_RULES = ("sgd", "rmsprop", "adam", "entropy-sgd", "acc-sgd")
+SHAPE = (1, 28, 28)
 ROUNDS = 5
 RUNS = (1, 24, 240)
 SHORT = [("lenet", "sgd"), ("nn2", "sgd"), ("nn3", "adam")]
@@ -31,8 +39,16 @@ Contender = tuple[Callable[[], object], int]  # an epoch, and how many runs it a
 
 
 def pack_size(model: str, runs: int, hardware: Hardware) -> int:
-    """What a launch with that many runs takes, on a card with room for them."""
-    return runs if hardware.gpu else 4 if runs > 1 and model != "lenet" else 1
+    """What a launch with that many runs takes."""
+    return sizes.pack_size(sizes.load_of(model, Traits(), SHAPE, BATCH), runs, hardware, hardware.count)
+
+
+def images(name: str, folder: Path, count: int, device: str) -> Resident:
+    """That many training images of a data set, with a sixth as many held out."""
+    whole = Resident.of(datasets.load(name, folder).split("test"), device)
+    order = torch.arange(count, device=device) % len(whole.train_y)
+    x, y = whole.train_x[order], whole.train_y[order]
+    return Resident(x, y, x[: count // 6], y[: count // 6], whole.classes)
 
 
 def fast_styles(model: str, runs: int, hardware: Hardware) -> list[Style]:
@@ -42,45 +58,40 @@ def fast_styles(model: str, runs: int, hardware: Hardware) -> list[Style]:
     return [eager, replace(eager, compile=True), replace(eager, compile=True, together=together)]
 
 
-def measure(hardware: Hardware, case: tuple[str, str]) -> list[str]:
+def measure(given: argparse.Namespace, hardware: Hardware, case: tuple[str, str]) -> list[str]:
     """The table's rows for one model and rule. The contenders take turns, so that noise hits them alike."""
     (model, rule), device = case, hardware.devices[0]
     devices.prepare(device)  # the peers get the same allocator and flushed denormals
     torch._dynamo.reset()
     steps = 468 if hardware.gpu else 10 if model == "lenet" else 120
-    x, y = (
-        torch.randint(256, (steps * BATCH, 1, 28, 28), dtype=torch.uint8),
-        torch.randint(10, (steps * BATCH,)),
-    )
-    x, y = x.to(device), y.to(device)
-    data = Resident(x, y, x[: len(y) // 6], y[: len(y) // 6], 10)
-    recipe = Recipe(model, rule, precision="bfloat16" if hardware.fast_bfloat16 else "float32")
-    run = Run(0, 1e-4, noise=0.1, trim=0.2, lr_schedule=RULES[rule].lr_schedule)
+    data = images(given.data, given.data_dir, steps * BATCH, device)
+    settings = {"lr_schedule": "constant", **RULES[rule].defaults, "lr": 1e-4, "noise": 0.1, "trim": 0.2}
+    run = Run(model, rule, settings, precision="bfloat16" if hardware.fast_bfloat16 else "float32")
 
-    def ours(size: int, precision: str) -> Contender:
-        runs = tuple(replace(run, seed=index // 24) for index in range(size))
-        return Training(Pack(replace(recipe, precision=precision), runs, compile=True), data).advance, size
+    def ours(size: int, template: Run, traits: Traits) -> Contender:
+        runs = tuple(replace(template, seed=index // 24) for index in range(size))
+        return Training(Pack(runs, traits, compile=True), data).advance, size
 
     def peer(style: Style) -> Contender:
-        return Peer(style, recipe, [run] * style.together, prepared(data, style)).advance, style.together
+        return Peer(style, [run] * style.together, prepared(data, style)).advance, style.together
 
-    sizes = {runs: pack_size(model, runs, hardware) for runs in RUNS}
+    packs = {runs: pack_size(model, runs, hardware) for runs in RUNS}
     styles = {runs: fast_styles(model, runs, hardware) for runs in RUNS}
-    contenders: dict[object, Contender] = {size: ours(size, recipe.precision) for size in set(sizes.values())}
-    contenders["float32"] = ours(sizes[RUNS[-1]], "float32")
+    contenders: dict[object, Contender] = {size: ours(size, run, Traits()) for size in set(packs.values())}
+    contenders["float32"] = ours(packs[RUNS[-1]], replace(run, precision="float32"), Traits())
     contenders |= {style: peer(style) for style in {USUAL, TUNED}.union(*styles.values())}
     if rule == "sgd":
-        own = Pack(Recipe(model, "torch.optim:SGD"), (replace(run, options={"momentum": 0.9}),), compile=True)
-        contenders["own"] = Training(own, data).advance, 1
-    contenders["peak"] = peak_product(device, getattr(torch, recipe.precision), model, steps)
+        own = replace(run, rule="torch.optim:SGD", settings=settings | {"momentum": 0.9})
+        contenders["own"] = ours(packs[RUNS[-1]], own, Traits("shared"))
+    contenders["peak"] = peak_product(device, getattr(torch, run.precision), model, steps)
     seconds = take_turns(contenders, device)
 
     rows = {}
     for runs in RUNS:
-        mine, best = seconds[sizes[runs]], min(styles[runs], key=seconds.__getitem__)
+        mine, best = seconds[packs[runs]], min(styles[runs], key=seconds.__getitem__)
         ratios = [f"{seconds[style] / mine:.2f}×" for style in (USUAL, TUNED, best)]
         way = "vmap" if best.together > 1 else "compiled" if best.compile else "eager"
-        exact = f"{seconds[TUNED] / seconds['float32']:.2f}×" if sizes[runs] == sizes[RUNS[-1]] else ""
+        exact = f"{seconds[TUNED] / seconds['float32']:.2f}×" if packs[runs] == packs[RUNS[-1]] else ""
         cells = (f"{mine / steps * 1e3:.3f}", *ratios, way, exact, f"{seconds['peak'] / mine:.0%}")
         rows.setdefault(cells, []).append(str(runs))
     table = [(model, rule, ", ".join(runs), *cells) for cells, runs in rows.items()]
@@ -96,7 +107,7 @@ def peak_product(
     device: str, dtype: torch.dtype, model: str, steps: int
 ) -> tuple[Callable[[], object], float]:
     """A large matrix product, and how many runs' epochs its multiply-adds would make up."""
-    network = Network.named(model, (1, 28, 28), 10)
+    network = network_of(MODELS[model](SHAPE, 10), SHAPE)
     positions = (24 * 24, 8 * 8)[: network.convolutions] + (1,) * 4
     layers = [out * fan_in * count for (out, fan_in), count in zip(network.sizes, positions, strict=False)]
     per_example = 3 * sum(layers) - layers[0] + sum(layers) / 6  # forward, two gradients, evaluation
@@ -122,8 +133,10 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--short", action="store_true", help="three cases, for a slot of eight minutes")
     parser.add_argument("--device")
-    parser.add_argument("--models", nargs="+", default=MODELS, choices=MODELS)
-    parser.add_argument("--rules", nargs="+", default=list(RULES), choices=list(RULES))
+    parser.add_argument("--models", nargs="+", default=PAPER_MODELS, choices=PAPER_MODELS)
+    parser.add_argument("--rules", nargs="+", default=PAPER_RULES, choices=PAPER_RULES)
+    parser.add_argument("--data", default="mnist", choices=["mnist", "fashion-mnist", "digits"])
+    parser.add_argument("--data-dir", type=Path, default=data_folder(None))
     given = parser.parse_args(arguments)
     cases = SHORT if given.short else [(model, rule) for model in given.models for rule in given.rules]
     hardware = devices.describe(given.device, len(os.sched_getaffinity(0)))
@@ -134,7 +147,7 @@ def main(arguments: list[str] | None = None) -> None:
     )
     print("|---" * 10 + "|", flush=True)
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
-        for rows in pool.map(partial(measure, hardware), cases):
+        for rows in pool.map(partial(measure, given, hardware), cases):
             print(*rows, sep="\n", flush=True)
 
 

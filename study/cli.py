@@ -1,16 +1,16 @@
 """The command line. Each command imports what it needs, so that help and refusals come at once."""
 
-import shlex
 import signal
 import sys
+import warnings
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
-from trimsgd.errors import Failure, InputError
+from study.launcher.output import Output, PlainConsole
+from trimsgd.errors import NO_WINDOWS, Failure, InputError
 
 app = typer.Typer(
     help="Is this optimizer really better? Search each one fairly, train in packs, and compare the best.",
@@ -47,16 +47,13 @@ class Experiment(StrEnum):
     FASHION = "fashion"
 
 
-def _console(stderr: bool = False) -> Console:
-    """Users' text is printed as it is, never read as markup."""
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
-
-
 @app.command()
 def launch(
     space: Annotated[
         str,
-        typer.Argument(help="A space file, or a ready study: quick, paper, reproduction, ablation, joint."),
+        typer.Argument(
+            help="A space file, or a ready study: quick, baselines, noisy-labels, joint, paper, ..."
+        ),
     ] = "quick",
     overrides: Overrides = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the runs and estimate the time.")] = False,
@@ -74,40 +71,37 @@ def launch(
     storage: Annotated[
         str | None, typer.Option(metavar="URL", help="Keep Optuna's view in PostgreSQL.")
     ] = None,
+    tracking: Annotated[
+        bool, typer.Option(help="Show the study in MLflow and Optuna. A later launch catches them up.")
+    ] = True,
+    weights: Annotated[
+        bool,
+        typer.Option("--weights", help="Train the winners' test runs again where their weights are missing."),
+    ] = False,
     root: Root = _ROOT,
     data_dir: DataDir = None,
 ) -> None:
     """Run a study, or go on with it, and print the best-of table."""
-    from study.space import load_space
-
-    resolved = load_space(space, overrides or ())
-    if scheduler and workers:
-        raise InputError("--workers is for local processes; with --scheduler, the cluster's workers train.")
-    from study.launcher.planning import Options
-
-    words = [
-        "python",
-        "-m",
-        "study",
-        "launch",
-        space,
-        *(w for text in overrides or () for w in ("--set", text)),
-    ]
-    options = Options(
-        root, shlex.join(words), data_dir, device, workers, pack_size, scheduler, tracking_uri, storage
-    )
-    if dry_run:
-        from study.launcher.dry_run import dry_run as estimate
-
-        estimate(resolved, options, _console())
-        return
-    from study.launcher.launch import launch as run
+    from study import launch as run
 
     try:
-        if not run(resolved, options, _console()):
-            raise typer.Exit(1)
+        run(
+            space,
+            set=overrides or (),
+            dry_run=dry_run,
+            device=device,
+            workers=workers,
+            pack_size=pack_size,
+            scheduler=scheduler,
+            tracking_uri=tracking_uri,
+            storage=storage,
+            tracking=tracking,
+            weights=weights,
+            root=root,
+            data_dir=data_dir,
+        )
     except KeyboardInterrupt:
-        _console(stderr=True).print("Interrupted. The same command goes on from here.")
+        PlainConsole(stderr=True).print("Interrupted. The same command goes on from here.")
         raise
 
 
@@ -118,7 +112,7 @@ def status(
     """Show how far the studies have come."""
     from study.search.status import status as show
 
-    show(root, name, _console())
+    show(root, name, PlainConsole())
 
 
 @app.command()
@@ -130,7 +124,7 @@ def report(
     from study.launcher.launch import report as write
     from study.search.replay import load_state
 
-    write(load_state(root, name), root, _console())
+    write(load_state(root, name), root, Output())
 
 
 @app.command()
@@ -164,7 +158,7 @@ def data(
     from study.store.folders import data_folder
     from trimsgd.data import install
 
-    _console().print(f"{name} is ready in {install(name, data_folder(data_dir), source)}", soft_wrap=True)
+    PlainConsole().print(f"{name} is ready in {install(name, data_folder(data_dir), source)}", soft_wrap=True)
 
 
 @app.command()
@@ -181,15 +175,27 @@ def noise(
     from study.store.lock import writing
 
     with writing(root, f"the noise experiment {experiment}"):
-        run(experiment.value, overrides or (), root, data_folder(data_dir), device, _console())
+        run(experiment.value, overrides or (), root, data_folder(data_dir), device, PlainConsole())
+
+
+def run(arguments: list[str]) -> int:
+    """The exit status: 0 when done, 2 on bad input, 130 when interrupted and 1 on any other failure."""
+    try:
+        app(arguments, prog_name="python -m study")
+    except SystemExit as done:
+        return int(done.code or 0)
+    except (InputError, Failure, OSError) as error:
+        advice = ". Nothing is lost: mend that, and give the same command again."
+        message = f"Error: {error}{advice if isinstance(error, OSError) else ''}"
+        PlainConsole(stderr=True).print(message, soft_wrap=True)
+        return 2 if isinstance(error, InputError) else 1
+    return 0
 
 
 def main() -> None:
-    """Exit with 0 when done, 2 on bad input, 130 when interrupted and 1 on any other failure."""
+    """The command, as a process of its own."""
+    if sys.platform == "win32":
+        sys.exit(f"Error: {NO_WINDOWS}")
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        app(prog_name="python -m study")
-    except (InputError, Failure, OSError) as error:
-        advice = ". Nothing is lost: mend that, and give the same command again." * isinstance(error, OSError)
-        _console(stderr=True).print(f"Error: {error}{advice}", soft_wrap=True)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+    sys.exit(run(sys.argv[1:]))

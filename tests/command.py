@@ -1,11 +1,15 @@
 """Running the real command, and reading what it leaves."""
 
 import csv
+import io
 import subprocess
 import sys
 import time
+from contextlib import chdir, redirect_stderr, redirect_stdout
 
 import psutil
+
+from study import cli
 
 TINY = """\
 datasets: [digits]
@@ -37,8 +41,23 @@ def finish(process, status=0):
     return " ".join(output.split())
 
 
-def study(*arguments, status=0, **options):
-    return finish(start(*arguments, **options), status)
+def study(*arguments, status=0, cwd=".", **options):
+    """The same for the command in this process or, given options for one, in a process of its own."""
+    if options:
+        return finish(start(*arguments, cwd=cwd, **options), status)
+    with chdir(cwd), redirect_stdout(io.StringIO()) as output, redirect_stderr(output):
+        found = cli.run(list(map(str, arguments)))
+    assert found == status, output.getvalue()
+    return " ".join(output.getvalue().split())
+
+
+def launch(*arguments, **expected):
+    """Without the two stores, which take a short study far longer than its training."""
+    return study("launch", *arguments, "--no-tracking", **expected)
+
+
+def untimed(table):
+    return [{name: value for name, value in row.items() if name != "training_seconds"} for row in table]
 
 
 def rows(root, file, name="tiny"):
@@ -62,7 +81,9 @@ def wait_for(condition, seconds=120):
 def workers(process):
     """The children of the coordinator's fork server."""
     try:
-        return [worker for child in psutil.Process(process.pid).children() for worker in child.children()]
+        children = psutil.Process(process.pid).children()
+        servers = [child for child in children if "study.run.forks" in " ".join(child.cmdline())]
+        return [worker for server in servers for worker in server.children()]
     except psutil.NoSuchProcess:
         return []
 

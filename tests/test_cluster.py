@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import trimsgd
-from command import finish, packs, rows, space_file, start, study, wait_for
+from command import finish, packs, rows, space_file, start, study, untimed, wait_for
 from test_recovery import flawed_space
 
 distributed = pytest.importorskip("distributed")
@@ -50,7 +51,17 @@ def joined(address, count):
 def test_a_cluster_that_loses_a_worker_gives_the_local_table(tmp_path, cluster):
     address, add_worker, _ = cluster
     doomed, _ = add_worker(), add_worker()
-    arguments = ("launch", space_file(tmp_path), "--set", "seeds=12", "--set", "epochs=4", "--pack-size", 4)
+    arguments = (
+        "launch",
+        "--no-tracking",
+        space_file(tmp_path),
+        "--set",
+        "seeds=12",
+        "--set",
+        "epochs=4",
+        "--pack-size",
+        4,
+    )
     study(*arguments, "--root", tmp_path / "local")
     joined(address, 2)
     process = start(*arguments, "--root", tmp_path / "dask", "--scheduler", address)
@@ -58,17 +69,25 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_table(tmp_path, cluster):
     doomed.kill()
     assert len(packs(tmp_path / "dask")) < len(packs(tmp_path / "local"))
     assert "on 2 ×" in finish(process)
-    assert rows(tmp_path / "dask", "table.csv") == rows(tmp_path / "local", "table.csv")
+    assert untimed(rows(tmp_path / "dask", "table.csv")) == untimed(rows(tmp_path / "local", "table.csv"))
 
 
 def test_a_worker_with_other_code_is_refused_and_a_later_one_joins(tmp_path, cluster):
     address, add_worker, _ = cluster
     shutil.copytree(Path(trimsgd.__file__).parent, tmp_path / "other/trimsgd")
-    with (tmp_path / "other/trimsgd/rules.py").open("a") as file:
+    with (tmp_path / "other/trimsgd/rules/built_in.py").open("a") as file:
         file.write("# edited\n")
-    add_worker(PYTHONPATH=str(tmp_path / "other"))
+    add_worker(PYTHONPATH=os.pathsep.join([str(tmp_path / "other"), *sys.path]))
     joined(address, 1)
-    arguments = ("launch", space_file(tmp_path), "--root", tmp_path / "root", "--scheduler", address)
+    arguments = (
+        "launch",
+        "--no-tracking",
+        space_file(tmp_path),
+        "--root",
+        tmp_path / "root",
+        "--scheduler",
+        address,
+    )
     assert "another version of this package's code" in study(*arguments, status=2)
     add_worker()
     joined(address, 2)
@@ -85,7 +104,16 @@ def test_a_broken_worker_is_set_aside_and_a_lost_scheduler_is_named(tmp_path, cl
     space = flawed_space(tmp_path, "{unlucky: {rule: 'flawed.py:Unlucky', lr: 0.05}}")
     impatient = os.environ | {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "3s"}
     process = start(
-        "launch", space, "--root", tmp_path, "--scheduler", address, "--set", "seeds=500", env=impatient
+        "launch",
+        "--no-tracking",
+        space,
+        "--root",
+        tmp_path,
+        "--scheduler",
+        address,
+        "--set",
+        "seeds=500",
+        env=impatient,
     )
     wait_for(lambda: len(packs(tmp_path)) > 15)
     healthy.kill()  # the tasks that wait for it must move on
@@ -95,3 +123,25 @@ def test_a_broken_worker_is_set_aside_and_a_lost_scheduler_is_named(tmp_path, cl
     output = finish(process, status=1)
     assert "is set aside" in output
     assert "The Dask scheduler has gone" in output
+
+
+def test_a_paused_worker_and_a_hung_one_are_named(tmp_path, cluster):
+    address, add_worker, _ = cluster
+    add_worker()
+    joined(address, 1)
+    space = flawed_space(tmp_path, "{hangs: {rule: 'flawed.py:Sleeps', lr: 0.05}}")
+    unbuffered = os.environ | {"PYTHONUNBUFFERED": "1"}
+    process = start(
+        "launch", "--no-tracking", space, "--root", tmp_path, "--scheduler", address, env=unbuffered
+    )
+    stalls = (line for line in process.stdout if "stalled" in line)
+    assert re.search(r"stalled on digits/nn2/hangs: it is at .*flawed.py, line", next(stalls))
+
+    def pause(dask_worker):
+        dask_worker.memory_manager.memory_limit = 1
+
+    with distributed.Client(address) as client:
+        client.run(pause)
+    assert "paused it at its memory limit" in next(line for line in stalls if "Worker" in line)
+    process.terminate()
+    assert process.wait(timeout=20) == 130

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize_scalar
 from torch.nn.functional import cross_entropy
 
-from trimsgd import draws, noised_trimmed_loss, scores
+from trimsgd import draws, noised_trimmed_loss
 from trimsgd.loss import example_weights, trim_count, trim_window
-from trimsgd.schedules import progress, sigmoid
+from trimsgd.rules.schedules import progress, sigmoid
+from trimsgd.tasks import calibration
 
 
 def batch(size=128, classes=10):
@@ -70,7 +71,7 @@ def test_windows_of_the_pool_add_up_like_independent_normal_steps():
 def test_temperature_scaling_finds_the_temperature_but_not_on_the_scored_examples(temperature):
     logits = 3 * batch(4000)[0]
     labels = torch.multinomial(logits.softmax(1), 1, generator=torch.Generator().manual_seed(1))[:, 0]
-    loss, found = scores.temperature_scaled((logits * temperature).T[None], labels)
+    loss, found = calibration.temperature_scaled((logits * temperature).T[None], labels)
     best = minimize_scalar(lambda t: cross_entropy(logits.double() / t, labels).item(), bounds=(0.5, 2))
     assert found.item() == pytest.approx(temperature * best.x, rel=0.01)
     assert best.fun < loss.item() < best.fun * 1.01
@@ -78,11 +79,11 @@ def test_temperature_scaling_finds_the_temperature_but_not_on_the_scored_example
 
 def test_a_half_without_mistakes_sets_no_temperature():
     logits, labels = torch.tensor([[3.0, 0.0]] * 20), torch.tensor([0] * 19 + [1])
-    loss, _ = scores.temperature_scaled(logits.T[None], labels)
+    loss, _ = calibration.temperature_scaled(logits.T[None], labels)
     assert loss.item() < 1.2 * cross_entropy(logits, labels)
 
 
 def test_calibration_error_weighs_the_bins():
     logits = torch.tensor([[0.9, 0.1]] * 3 + [[0.55, 0.45]]).log().T[None]
-    error = scores.calibration_error(logits, torch.tensor([0, 0, 1, 0]))
+    error = calibration.calibration_error(logits, torch.tensor([0, 0, 1, 0]))
     assert error.item() == pytest.approx(0.75 * (0.9 - 2 / 3) + 0.25 * 0.45)

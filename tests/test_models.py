@@ -3,7 +3,10 @@ import torch
 from torch.nn.functional import conv2d, linear, max_pool2d
 
 from trimsgd.errors import InputError
-from trimsgd.models import Network
+from trimsgd.models.building import MODELS, build
+from trimsgd.rules.rule_update import as_matrix
+from trimsgd.spec import Form
+from trimsgd.train.fused.recognition import network_of
 
 
 def stock_lenet(parameters, x):
@@ -14,8 +17,9 @@ def stock_lenet(parameters, x):
 
 @pytest.mark.parametrize("shape", [(3, 32, 32), (1, 16, 16), (2, 19, 23), (1, 22, 17)])
 def test_lenet_and_its_backward_pass_adapt_to_the_image(shape):
-    network, generator = Network.named("lenet", shape, 4), torch.Generator().manual_seed(0)
-    weights = [weight[None].double() for weight in network.initial(0)]
+    module, generator = build(MODELS["lenet"], {}, Form(shape, 4), 0), torch.Generator().manual_seed(0)
+    network = network_of(module, shape)
+    weights = [as_matrix(parameter).double() for parameter in module.parameters()]
     x, dy = (torch.randn(size, generator=generator).double() for size in ((5, *shape), (5, 4)))
     parameters = [
         w.view(size).clone().requires_grad_() for w, size in zip(weights, network.shapes, strict=True)
@@ -30,4 +34,4 @@ def test_lenet_and_its_backward_pass_adapt_to_the_image(shape):
 @pytest.mark.parametrize("shape", [(30,), (1, 15, 40)])
 def test_lenet_says_why_it_cannot_take_an_input(shape):
     with pytest.raises(InputError, match="at least 16×16"):
-        Network.named("lenet", shape, 4)
+        MODELS["lenet"](shape, 4)

@@ -1,13 +1,17 @@
-import random
+import os
 import resource
+import signal
 
+import psutil
 import pytest
 
 import kills
-from command import finish, packs, rows, space_file, start, study, wait_for
+from command import alive, finish, launch, packs, rows, space_file, start, study, untimed, wait_for, workers
+from study.store.ledger import Ledger
 
 FLAWED = """\
-import os, pathlib, sys, time, torch
+import ctypes, os, pathlib, sys, time, torch
+from trimsgd.train import pulse
 from trimsgd.rules import SGD
 
 HERE = pathlib.Path(__file__).parent
@@ -16,18 +20,37 @@ class Dies(torch.optim.SGD):
     steps = 0
     def step(self):
         self.steps += 1
-        if self.steps > 10 and not (HERE / "mended").exists():
-            os._exit(1)
+        if self.steps > 13 and not (HERE / "mended").exists():
+            ctypes.string_at(0)  # crashes
         super().step()
 
 class Slow(torch.optim.SGD):
     steps = 0
     def step(self):
         self.steps += 1
-        time.sleep(0.01)
+        if (HERE / "slow").exists():
+            time.sleep(0.01)
         with (HERE / "steps").open("a") as log:
             print(self.steps, file=log)
         super().step()
+
+class Hangs(torch.optim.SGD):
+    steps = 0
+    def step(self):
+        self.steps += 1
+        if self.steps > 13:
+            pulse.beat(0.5)
+            while True:
+                ctypes.PyDLL(None).sleep(1000)  # hangs
+        super().step()
+
+class Sleeps(Hangs):
+    def step(self):
+        self.steps += 1
+        if self.steps > 13:
+            pulse.beat(0.5)
+            time.sleep(1000)
+        torch.optim.SGD.step(self)
 
 class Hungry(SGD):
     def update(self, w, g, state, c):
@@ -39,7 +62,7 @@ class Unlucky(torch.optim.SGD):
     steps = 0
     def step(self):
         self.steps += 1
-        if self.steps > 10 and on_second_worker():
+        if self.steps > 13 and on_second_worker():
             raise RuntimeError("uncorrectable ECC error")
         time.sleep(0.01)
         super().step()
@@ -62,49 +85,112 @@ def flawed_space(folder, optimizers, epochs=2):
     ("search", "blow"), [("grid", "worker"), ("tpe", "coordinator"), ("race", "everything")]
 )
 def test_a_killed_launch_ends_like_an_undisturbed_one(tmp_path, search, blow):
-    expected, seconds = kills.undisturbed(tmp_path, search)
-    delay = random.Random(search).uniform(0.4, 0.7) * seconds
-    got, _ = kills.disturbed(tmp_path, search, tmp_path / "killed", blow, delay)
-    assert got == expected
-    assert "RUNNING" not in {row[0] for row in got["statuses"]} | {row[2] for row in got["trials"]}
+    space = space_file(tmp_path, kills.SPACE % kills.SEARCHES[search])
+    arguments = (
+        "launch",
+        "--no-tracking",
+        space,
+        "--workers",
+        2,
+        "--set",
+        "optimizers=sgd",
+        "--set",
+        "epochs=8",
+        "--root",
+    )
+    study(*arguments, tmp_path / "calm")
+    root, all_packs = tmp_path / "killed", len(packs(tmp_path / "calm"))
+
+    process = start(*arguments, root)
+    wait_for(lambda: len(packs(root)) >= 2)
+    leader = psutil.Process(process.pid)
+    leader.suspend()  # so that the blow is sure to fall in the middle
+    family, kept = leader.children(recursive=True), packs(root)
+    assert len(kept) < all_packs - 2
+    for victim in {"worker": workers(process), "coordinator": [leader], "everything": [leader, *family]}[
+        blow
+    ]:
+        victim.kill()
+    if blow == "worker":
+        leader.resume()
+        assert "its process died of SIGKILL" in finish(process)
+    else:
+        finish(process, status=-signal.SIGKILL)
+        wait_for(lambda: not any(map(alive, family)), seconds=20)
+        assert "Trained" in study(*arguments, root)
+
+    assert packs(root).items() >= kept.items()
+    assert packs(root).keys() == packs(tmp_path / "calm").keys()
+    for file in ("table.csv", "runs.csv"):
+        assert untimed(rows(root, file)) == untimed(rows(tmp_path / "calm", file))
+
+
+def line_of(comment):
+    return next(number for number, line in enumerate(FLAWED.splitlines(), 1) if line.endswith(comment))
 
 
 def test_a_pack_that_keeps_failing_is_reported_while_the_rest_go_on(tmp_path):
     space = flawed_space(tmp_path, "{sgd: {lr: 0.05}, dies: {rule: 'flawed.py:Dies', lr: 0.05}}")
-    output = study("launch", space, "--root", tmp_path, status=1)
-    assert "1 run(s) of digits/nn2/dies failed 3 times: its process died" in output
+    output = launch(space, "--root", tmp_path, status=1)
+    assert "1 run(s) of digits/nn2/dies failed 3 times: its process died of SIGSEGV" in output
+    assert f"flawed.py, line {line_of('# crashes')}" in output
     assert [bool(cell["mean_test_loss"]) for cell in rows(tmp_path, "table.csv")] == [True, False]
     (tmp_path / "mended").touch()
-    assert "Trained 1 run" in study("launch", space, "--root", tmp_path)
+    assert "Trained 1 run" in launch(space, "--root", tmp_path)
 
 
-def test_an_interrupted_pack_goes_on_from_its_checkpoint(tmp_path):
-    space = flawed_space(tmp_path, "{slow: {rule: 'flawed.py:Slow', lr: 0.05}}", epochs=50)
-    log = tmp_path / "steps"
-    process = start("launch", space, "--root", tmp_path)
+def test_an_interrupted_pack_goes_on_from_its_checkpoint_even_after_another_launch(tmp_path):
+    space = flawed_space(tmp_path, "{slow: {rule: 'flawed.py:Slow', lr: 0.05, momentum: 0.9}}", epochs=60)
+    log, root = tmp_path / "steps", tmp_path / "root"
+    (tmp_path / "slow").touch()
+    process = start("launch", "--no-tracking", space, "--root", root)
     wait_for(lambda: log.exists() and "510" in log.read_text().split())  # past five seconds of training
     process.terminate()
     finish(process, status=130)
+    (tmp_path / "slow").unlink()
+    launch(space, "--root", root, "--set", "epochs=1")
+
     log.unlink()
-    study("launch", space, "--root", tmp_path)
+    launch(space, "--root", root)
     steps = set(map(int, log.read_text().split()))
-    assert 550 in steps
-    assert 10 not in steps
-    assert not list(tmp_path.glob("checkpoints/*/*"))
+    assert 660 in steps
+    assert 20 not in steps  # beyond the try-out, and before the checkpoint
+    assert not list(root.glob("checkpoints/*/*"))
+    launch(space, "--root", tmp_path / "calm")
+    (key,) = (run["key"] for run in rows(root, "runs.csv"))
+    assert Ledger(root).read(key).outcome == Ledger(tmp_path / "calm").read(key).outcome
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_worker_stuck_in_native_code_is_named_and_outlives_no_launch(tmp_path, stop):
+    space = flawed_space(tmp_path, "{hangs: {rule: 'flawed.py:Hangs', lr: 0.05}}")
+    process = start(
+        "launch",
+        "--no-tracking",
+        space,
+        "--root",
+        tmp_path / "root",
+        env=os.environ | {"PYTHONUNBUFFERED": "1"},
+    )
+    message = next(line for line in process.stdout if "stalled" in line)
+    assert "has stalled on digits/nn2/hangs" in message
+    assert f"flawed.py, line {line_of('# hangs')}" in message
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(stop)
+    assert process.wait(timeout=20) == {signal.SIGINT: 130, signal.SIGKILL: -stop}[stop]
+    wait_for(lambda: not any(map(alive, family)), seconds=20)
 
 
 def test_a_pack_too_large_for_memory_is_halved(tmp_path):
     space = flawed_space(tmp_path, "{big: {rule: 'flawed.py:Hungry', lr: [0.01, 0.02, 0.03, 0.04]}}")
-    output = study("launch", space, "--root", tmp_path, "--pack-size", 4, "--workers", 1, "--set", "seeds=6")
+    output = launch(space, "--root", tmp_path, "--pack-size", 4, "--workers", 1, "--set", "seeds=6")
     assert output.count("A pack of 4 runs") == 2  # those that were under way; later ones start halved
     assert [run["status"] for run in rows(tmp_path, "runs.csv")] == ["finished"] * 24
 
 
 def test_a_broken_worker_is_set_aside_and_costs_no_run(tmp_path):
     space = flawed_space(tmp_path, "{unlucky: {rule: 'flawed.py:Unlucky', lr: 0.05}}")
-    output = study(
-        "launch", space, "--root", tmp_path, "--workers", 2, "--device", "cpu", "--set", "seeds=16"
-    )
+    output = launch(space, "--root", tmp_path, "--workers", 2, "--device", "cpu", "--set", "seeds=16")
     assert "Worker 2 (cpu) is set aside" in output
     assert "Trained 16 runs" in output
     assert output.count("ECC error") < 16
@@ -115,16 +201,29 @@ def test_other_tools_checkpoints_are_left_alone(tmp_path):
     theirs[0].parent.mkdir(parents=True)
     for path in theirs:
         path.touch()
-    study("launch", flawed_space(tmp_path, "{sgd: {lr: 0.05}}"), "--root", tmp_path)
+    launch(flawed_space(tmp_path, "{sgd: {lr: 0.05}}"), "--root", tmp_path)
     assert all(path.exists() for path in theirs)
 
 
 def test_a_write_that_fails_loses_nothing(tmp_path):
     def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))  # room for the plan, but not for a pack
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))  # room for a pack, but not for weights
 
-    arguments = ("launch", space_file(tmp_path), "--root", tmp_path, "--set", "epochs=60", "--set", "seeds=1")
-    assert "File too large" in study(*arguments, status=1, preexec_fn=limit)
-    assert (tmp_path / "ledger/studies/tiny.json").exists()
-    assert not packs(tmp_path)
-    assert "Trained 6 runs" in study(*arguments)
+    arguments = (
+        "launch",
+        "--no-tracking",
+        space_file(tmp_path),
+        "--root",
+        tmp_path,
+        "--set",
+        "seeds=1",
+        "--set",
+        "optimizers=sgd",
+    )
+    assert "File too large. Nothing is lost" in study(*arguments, status=1, preexec_fn=limit).replace("'", "")
+    kept = packs(tmp_path)
+    assert len(kept) == 2  # the search's runs
+    assert not list(tmp_path.glob("ledger/weights/*"))
+    assert "Trained 1 run " in study(*arguments)
+    assert packs(tmp_path).items() > kept.items()
+    assert [run["status"] for run in rows(tmp_path, "runs.csv")] == ["finished"] * 3

@@ -60,8 +60,11 @@ def test_every_default_is_filled_in_with_its_type(read):
     space = read("datasets: digits\nmodels: nn2\nshared: {lr: 1, noise: -0}\noptimizers: " + ", ".join(RULES))
     assert (space.name, space.epochs, space.select_on) == ("mine", 100, "validation")
     for rule, optimizer in space.optimizers.items():
-        assert list(optimizer.settings) == [*COMMON, *RULES[rule].options]
-        assert optimizer.settings["lr_schedule"] == (RULES[rule].lr_schedule,)
+        assert list(optimizer.settings) == [
+            *COMMON,
+            *(name for name in RULES[rule].options if name != "nesterov"),
+        ]
+        assert optimizer.settings["lr_schedule"] == ("sigmoid" if "sgd" in rule else "constant",)
     entropy = space.optimizers["entropy-sgd"].settings
     assert repr([entropy["lr"], entropy["noise"], entropy["inner_steps"]]) == "[(1.0,), (0.0,), (5,)]"
 
@@ -101,7 +104,15 @@ def test_the_papers_names(read):
         f"datasets: [FashionMNIST, EMNIST]\nmodels: LeNet\nshared: {{lr: 1, trim: 0.1}}\noptimizers: {labels}"
     )
     assert (space.datasets, space.models) == (("fashion-mnist", "emnist-letters"), ("lenet",))
-    assert [optimizer.rule for optimizer in space.optimizers.values()] == [*RULES, "acc-sgd", "sgd"]
+    assert [optimizer.rule for optimizer in space.optimizers.values()] == [
+        "sgd",
+        "rmsprop",
+        "adam",
+        "entropy-sgd",
+        "acc-sgd",
+        "acc-sgd",
+        "sgd",
+    ]
 
 
 REFUSALS = [
@@ -123,7 +134,7 @@ REFUSALS = [
     (CLEAN + "    lr: [0.1]", "line 11", "lr", "duplicate", "line 8"),
     (CLEAN + "Epochs: 3", "line 11", "duplicate"),
     (CLEAN + "    beta1: 0.5", "beta1", "`sgd` has only"),
-    (CLEAN + "    batch_size: 64", "top-level"),
+    (CLEAN + "    epochs: 64", "top-level"),
     (CLEAN + "noise: 0.1", "shared.noise"),
     (CLEAN + "  noise: 0.1", "indentation"),
     (CLEAN + "  adm: {lr: 1}", "needs `rule:`", "Did you mean `adam`"),
@@ -327,3 +338,35 @@ def test_reading_a_space_imports_nothing_heavy():
     code = "import sys, study.space; study.space.load_space('paper'); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"torch", "numpy", "pandas", "optuna", "mlflow"}.isdisjoint(modules)
+
+
+def test_keywords_take_their_type_from_how_they_are_written(tmp_path):
+    keywords = "betas: [[0.9, 0.99], [0.8, 0.99]], eps: [1e-8, 1], amsgrad: true, foreach: null, mode: fast"
+    entry = f"{{rule: 'torch.optim:AdamW', lr: 0.1, {keywords}}}"
+    path = tmp_path / "keywords.yaml"
+    path.write_text(f"datasets: digits\nmodels: nn2\noptimizers:\n  w: {entry}\n")
+    space = load_space(str(path))
+    assert repr(list(space.optimizers["w"].settings.values())[-5:]) == repr(
+        [("(0.9, 0.99)", "(0.8, 0.99)"), (1e-8, 1), (True,), ("None",), ("fast",)]
+    )
+    path.write_text(to_yaml(space))
+    assert load_space(str(path)) == space
+
+
+def test_models_and_data_sets_take_settings_and_overrides(tmp_path):
+    path = tmp_path / "labelled.yaml"
+    models = "{nn2: , wide: {model: 'nets.py:Wide', width: [64, 256], momentum: 0.1}}"
+    path.write_text(
+        f"datasets: [digits]\nmodels: {models}\noptimizers: {{sgd: {{lr: 0.1, clip: 1}}, adam: }}"
+    )
+    space = load_space(str(path), ["models.nn2.width=32", "datasets.digits.corrupt=20%"])
+    cell = space.cells()[2]
+    assert (space.varied(cell), space.domains(cell)["model_momentum"]) == (["width"], (0.1,))
+    assert (space.optimizers["adam"].settings["clip"], space.dataset("digits").corrupt) == ((0.0,), 0.2)
+    assert changes(load_space(str(path)), space) == [
+        "models.nn2.width: not set -> 32",
+        "datasets.digits.corrupt: not set -> 0.2",
+    ]
+    assert load_space(str(path), ["models=wide"]).model_entries == {"wide": space.model("wide")}
+    path.write_text(to_yaml(space))
+    assert load_space(str(path)) == space

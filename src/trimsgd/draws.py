@@ -1,6 +1,9 @@
 """A run's randomness. Every draw is a function of the seed and the epoch, the same on every device."""
 
+import pickle
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -20,6 +23,8 @@ class Purpose(IntEnum):
     HISTOGRAM = 4
     DIAGNOSTICS = 5
     OWN_CODE = 6
+    MIXUP = 7
+    AUGMENT = 8
 
 
 def stream(seed: int, purpose: Purpose, epoch: int = 0) -> np.random.Generator:
@@ -35,6 +40,26 @@ def seed_torch(seed: int, purpose: Purpose, epoch: int = 0) -> None:
     random.seed(number)
 
 
+def global_state() -> object:
+    """Something that changes whenever one of those generators is drawn from."""
+    gpu = torch.cuda.get_rng_state().tolist() if torch.cuda.is_initialized() else None
+    of_numpy = pickle.dumps(np.random.get_state())
+    return torch.get_rng_state().numpy().tobytes(), gpu, of_numpy, random.getstate()
+
+
+@contextmanager
+def aside() -> Iterator[None]:
+    """Leave the global generators as they were, whatever the block draws or seeds."""
+    of_numpy, of_python = np.random.get_state(), random.getstate()
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    try:
+        with torch.random.fork_rng(gpus):
+            yield
+    finally:
+        np.random.set_state(of_numpy)
+        random.setstate(of_python)
+
+
 class Batches(NamedTuple):
     """An epoch's examples, the uniform numbers that P thresholds, and substitute labels: each [steps, B]."""
 
@@ -43,13 +68,15 @@ class Batches(NamedTuple):
     substitutes: np.ndarray
 
 
-def batches(generator: np.random.Generator, examples: int, batch_size: int, classes: int) -> Batches:
-    """One shuffled pass over the examples, without the last partial batch."""
+def batches(
+    generator: np.random.Generator, examples: int, batch_size: int, classes: int, labels: tuple[int, ...] = ()
+) -> Batches:
+    """One shuffled pass, without the last partial batch. `labels` is the shape of one example's labels."""
     shape = (examples // batch_size, batch_size)
     return Batches(
         generator.permutation(examples)[: shape[0] * batch_size].reshape(shape),
-        generator.random(shape, dtype=np.float32),
-        generator.integers(classes, size=shape),
+        generator.random((*shape, *labels), dtype=np.float32),
+        generator.integers(classes, size=(*shape, *labels)),
     )
 
 

@@ -13,16 +13,27 @@ def noise_labels(labels: Tensor, noise: Tensor | float, uniforms: Tensor, substi
 
 def trim_count(trim: float, batch_size: int) -> int:
     """How many losses go from each end: k = floor(Q·B/2 + 1/2), lowered if needed to keep one example."""
-    exact_half = 1e-9  # a product such as 0.29 × 100 lands just below the half that it stands for
-    return min(math.floor(trim * batch_size / 2 + 0.5 + exact_half), (batch_size - 1) // 2)
+    return min(_rounded(trim * batch_size / 2), (batch_size - 1) // 2)
 
 
-def trim_window(trim: float, batch_size: int) -> Tensor:
-    """By rank of loss, each example's weight in the mean: 1/(B - 2k) if it is kept, else 0."""
-    dropped = trim_count(trim, batch_size)
+def trim_window(trim: float, batch_size: int, side: str = "both") -> Tensor:
+    """By rank of loss, each example's weight in the mean of those kept, or 0.
+
+    The sides `high` and `low` drop floor(Q·B + 1/2) losses from that end alone, and keep at least one.
+    """
+    if side == "both":
+        lowest = highest = trim_count(trim, batch_size)
+    else:
+        dropped = min(_rounded(trim * batch_size), batch_size - 1)
+        lowest, highest = (dropped, 0) if side == "low" else (0, dropped)
     window = torch.zeros(batch_size, dtype=torch.float64)
-    window[dropped : batch_size - dropped] = 1 / (batch_size - 2 * dropped)
+    window[lowest : batch_size - highest] = 1 / (batch_size - lowest - highest)
     return window
+
+
+def _rounded(count: float) -> int:
+    exact_half = 1e-9  # a product such as 0.29 × 50 lands just below the half that it stands for
+    return math.floor(count + 0.5 + exact_half)
 
 
 def example_weights(losses: Tensor, window: Tensor) -> Tensor:

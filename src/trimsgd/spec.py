@@ -1,7 +1,218 @@
-"""What training returns for a run: plain numbers, ready for JSON."""
+"""What a run is, and how it ends. Nothing here imports torch."""
 
+import hashlib
+import json
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
+
+from trimsgd.settings import FOR_RULE, INNER_STEPS, MODELS, RULES, SETTINGS, Precision, Setting, Value
+
+TRAINING_VERSION = 1
+"""Part of every run's key. Raise it when equal settings would give another result, rounding aside."""
+
+DIAGNOSED_EXAMPLES = 2048
+"""The most training examples that the curvature measures are taken on."""
+
+_REFERENCE = re.compile(r"(.+\.py|[^\W\d]\w*(\.[^\W\d]\w*)*):[^\W\d]\w*")
+
+
+def is_reference(value: object) -> bool:
+    """Whether `value` names a user's class or function, as `file.py:Name` or `package.module:Name`."""
+    return isinstance(value, str) and ":" in value and bool(_REFERENCE.fullmatch(value))
+
+
+def fingerprint(*parts: object) -> str:
+    """A stable name for JSON-like values; the order of a mapping's keys does not matter."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Code:
+    """Where a worker finds a user's class or function: by an absolute `reference`, or `pickled`.
+
+    `source` is the hash that its `files` must have, together with the `digest` of a pickled object. It is
+    None while the code is being tried out to find those files.
+    """
+
+    reference: str
+    source: str | None = None
+    files: tuple[str, ...] = ()
+    digest: str = ""
+    pickled: bytes | None = field(default=None, repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Run:
+    """All that determines one run's result.
+
+    `model`, `rule` and `task` are built-in names or references; without a `task`, the data's own applies.
+    `settings` holds the study's settings and the rule's options, and `run[name]` reads one of the former.
+    `arguments` go to the model's constructor. `code` has an entry for each reference among all these.
+    """
+
+    model: str
+    rule: str
+    settings: Mapping[str, Value]
+    seed: int = 0
+    epochs: int = 100
+    precision: Precision = "float32"
+    arguments: Mapping[str, Value] = field(default_factory=dict)
+    task: str | None = None
+    data_checksum: str = ""
+    code: Mapping[str, Code] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.settings.get(name, SETTINGS[name].default)
+
+    @property
+    def options(self) -> dict[str, Value]:
+        """The rule's own settings."""
+        own = {name: value for name, value in self.settings.items() if name not in SETTINGS}
+        return {name.removeprefix(FOR_RULE): value for name, value in own.items()}
+
+    @property
+    def references(self) -> list[str]:
+        """Each piece of users' code that the run names."""
+        named = (self.model, self.rule, self.task, *self.settings.values(), *self.arguments.values())
+        return [str(name) for name in dict.fromkeys(named) if is_reference(name)]
+
+    @property
+    def needs_plain_loop(self) -> bool:
+        """Whether a user's task, loss or augmentation takes part in each step."""
+        return any(map(is_reference, (self.task, self["loss"], self["augment"])))
+
+    def code_of(self, reference: str) -> Code:
+        """Where that piece is found."""
+        return self.code.get(reference) or Code(reference)
+
+    def spec(self) -> dict[str, Any]:
+        """The run as the ledger records it, with users' code replaced by its hash."""
+        settings = self._in_effect(self.settings, self._declared)
+        settings.pop("batch_size", None)
+        spec = {
+            "training_version": TRAINING_VERSION,
+            "data_checksum": self.data_checksum,
+            "model": self._hashed(self.model),
+            "rule": self._hashed(self.rule),
+            "epochs": self.epochs,
+            "batch_size": self["batch_size"],
+            "precision": self.precision,
+            "settings": settings,
+            "seed": self.seed,
+        }
+        if arguments := self._in_effect(self.arguments, MODELS.get(self.model, {})):
+            spec["arguments"] = arguments
+        if is_reference(self.task):
+            spec["task"] = self._hashed(self.task)
+        return spec
+
+    @property
+    def key(self) -> str:
+        """The run's name in the ledger."""
+        return fingerprint(self.spec())
+
+    @property
+    def pack_key(self) -> tuple[object, ...]:
+        """What the run must have in common with another to train in one pack."""
+        shared = [
+            self.settings.get(name, setting.default)
+            for name, setting in self._declared.items()
+            if setting.scope == "pack"
+        ]
+        what = (self.data_checksum, self.task, self.model, *sorted(self.arguments.items()), self.rule)
+        return (*what, self.epochs, self.precision, *shared)
+
+    @property
+    def _declared(self) -> Mapping[str, Setting]:
+        return _DECLARED.get(self.rule, _DECLARED_FOR_USERS)
+
+    def _in_effect(self, given: Mapping[str, Value], declared: Mapping[str, Setting]) -> dict[str, Any]:
+        """Equal trainings get equal entries: an idle setting has its default, and optional defaults go."""
+        entries = {}
+        for name, value in given.items():
+            setting = declared.get(name)
+            if setting and setting.idle_without and given.get(setting.idle_without) == 0:
+                entries[name] = setting.default
+            else:
+                entries[name] = self._hashed(value)
+            if setting and setting.optional and entries[name] == setting.default:
+                del entries[name]
+        return entries
+
+    def _hashed(self, value: Any) -> Any:
+        return self.code[value].source if value in self.code else value
+
+
+_DECLARED = {name: {**SETTINGS, **rule.options} for name, rule in RULES.items()}
+_DECLARED_FOR_USERS = {**SETTINGS, "inner_steps": INNER_STEPS}
+
+
+@dataclass(frozen=True)
+class Form:
+    """What a model is built for: the `shape` of one example, and `classes` outputs for the built-in `task`.
+
+    `vocabulary` is the number of different tokens, or 0 if the inputs are not tokens.
+    """
+
+    shape: tuple[int, ...]
+    classes: int
+    task: str = "classification"
+    vocabulary: int = 0
+
+
+Route = Literal["fused", "shared", "plain"]
+"""How runs train.
+
+plain    one run in an ordinary PyTorch loop, which defines what the other two must compute
+shared   a pack whose gradients come from our fused layers, and whose runs each have their own optimizer
+fused    a pack whose whole step is one tensor program
+"""
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What trying out a model with a rule has shown. The defaults are those of the paper's.
+
+    `route` is the fastest that passed, and `obstacle` what rules out a faster one. Runs that are `resumable`
+    can go on from a checkpoint. An optimizer that `takes_decay` applies `weight_decay` itself though it has
+    no keyword of that name, one that `needs_graph` differentiates its gradients, and `default_lr` is its own.
+    `cost` is the model's arithmetic for one example, as a multiple of `nn2`'s on MNIST. An obstacle that
+    was `found_late` showed only in real training, so that another try-out would miss it.
+    """
+
+    route: Route = "fused"
+    obstacle: str = ""
+    resumable: bool = True
+    takes_decay: bool = False
+    needs_graph: bool = False
+    default_lr: float | None = None
+    cost: float | None = None
+    found_late: bool = False
+
+
+@dataclass(frozen=True)
+class Findings:
+    """All that trying out a cell has shown. `files` are those that each piece of its code has loaded."""
+
+    traits: Traits
+    files: dict[str, list[str]]
+    warnings: list[str]
+    untrained_loss: float
+
+
+@dataclass(frozen=True)
+class Pack:
+    """Runs with one `pack_key` that train together. Neighbours with one seed share their batches.
+
+    `compile` spends some seconds on `torch.compile`'s backend for a faster step.
+    """
+
+    runs: tuple[Run, ...]
+    traits: Traits = Traits()
+    compile: bool = False
+
 
 Curves = dict[str, list[float]]
 """A value per epoch, by name. A diverged run's curves stop before its first non-finite epoch.
@@ -9,8 +220,8 @@ Curves = dict[str, list[float]]
 train_loss      mean loss over all examples of the epoch's batches, on the noised labels
 kept_loss       the same over those that trimming kept
 held_loss       loss on the held-out examples (validation or test), on their true labels
-held_accuracy   accuracy there, as a fraction
-lr, trim        η and Q of that epoch
+held_NAME       each of the task's scores there
+lr, trim        the mean of η, and Q, in that epoch
 wrong_removed   share of the wrongly labelled examples that trimming removed; 0 where there were none
 """
 
@@ -46,15 +257,8 @@ class Metric:
 class Outcome:
     """The end of one run. A diverged run has neither scores nor histograms.
 
-    `scores`, all on the held-out examples:
-
-    mean_loss           mean over the last ceil(E/10) epochs: the objective
-    min_loss            lowest over all epochs
-    last_loss           at the last epoch, like the four below
-    accuracy
-    calibration_error   expected calibration error, 15 equal bins of confidence
-    scaled_loss         loss after temperature scaling: each half is scored at the other half's temperature
-    temperature         geometric mean of those two temperatures
+    `scores` has the task's metrics on the held-out examples. `mean_loss` is the mean over the last ceil(E/10)
+    epochs, `min_loss` the lowest of all epochs, and the others are those of the last epoch.
 
     `example_losses` counts the final model's losses on up to 10,000 training examples in `LOSS_BINS`,
     under their `true` labels and under labels `noised` with the run's P.

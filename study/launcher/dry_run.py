@@ -1,98 +1,76 @@
 """`launch --dry-run`: how large a study is and how long it takes. It needs no built-in data set's files."""
 
-import time
-from dataclasses import replace
-from pathlib import Path
-
-import torch
-from rich.console import Console
 from rich.table import Table
 
-from study.launcher import planning
-from study.launcher.planning import Options
-from study.run import worker
+from study.launcher import planning, tryouts
+from study.launcher.options import Options
+from study.launcher.output import Output
+from study.run import packing
+from study.run.orders import Estimate, Executor, Pace
 from study.run.progress import duration
 from study.search.cell import most_runs
-from study.search.proposals import budget
-from study.search.runs import description, recipe
-from study.space import Space
+from study.space import size
 from study.space.schema import Cell
 from study.store.plan import Plan
-from trimsgd import data, devices
-from trimsgd.feed import Resident
-from trimsgd.own.probe import probe
-from trimsgd.settings import Pack
-from trimsgd.training import Training
-
-_TIMED_STEPS = 12
+from trimsgd.spec import DIAGNOSED_EXAMPLES, Pack
 
 
-def dry_run(space: Space, options: Options, console: Console) -> None:
+def estimate(plan: Plan, executor: Executor, options: Options, output: Output) -> None:
     """Print the cells, trials and runs, then time a few steps of each model and rule on this machine."""
-    plan = planning.draft(space, None, options, console.print, read_built_in=False)
-    hardware = worker.hardware(options.device)
-    planning.settle(plan, hardware, True, options.pack_size)
+    space, hardware = plan.space, executor.hardware()
+    planning.settle_precision(plan, hardware)
+    tryouts.try_out(plan, executor, options, output.say, on_made_up_data=True)
+    planning.settle_packs(plan, executor, options.pack_size)
+    _print_size(plan, output)
+    for line in tryouts.routes(plan):
+        output.say(f"  {line}")
 
-    each = len(space.datasets) * len(space.models)
+    training = diagnosing = 0.0
+    for cell, pace in _paces(plan, executor).items():
+        runs, examples = most_runs(space, cell), plan.examples[cell.dataset]
+        seen = runs["search"] * examples[space.select_on] + runs["final"] * examples["test"]
+        training += seen * space.epochs * pace.example
+        diagnosing += space.seeds * min(DIAGNOSED_EXAMPLES, examples["test"]) * pace.diagnosis
+    at_once = min(executor.size(), hardware.count)
+    measures = f", of which {duration(diagnosing / at_once)} are diagnostics" if space.diagnostics else ""
+    output.say(
+        f"Estimated training time from scratch: {duration((training + diagnosing) / at_once)} on "
+        f"{executor.size()} × "
+        f"{hardware.name}, in {plan.precision}{measures}. Measured on uncompiled steps: a long study "
+        f"compiles "
+        "them and ends sooner."
+    )
+
+
+def _print_size(plan: Plan, output: Output) -> None:
+    space = plan.space
     runs, trials = dict.fromkeys(space.optimizers, 0), dict.fromkeys(space.optimizers, 0)
     for cell in space.cells():
         runs[cell.optimizer] += sum(most_runs(space, cell).values())
-        trials[cell.optimizer] += budget(space, cell)
+        trials[cell.optimizer] += size.most_trials(space, cell) * size.repeats(space)
+    each = len(space.datasets) * len(space.models)
     table = Table("Optimizer", "Rule", "Cells", "Trials", "Runs")
     for label, optimizer in space.optimizers.items():
         table.add_row(label, optimizer.rule, f"{each:,}", f"{trials[label]:,}", f"{runs[label]:,}")
-    console.print(table)
-    console.print(
+    output.console.print(table)
+    at_most = "at most " if size.may_end_early(space) else ""
+    output.say(
         f"{space.name}: {len(space.cells()):,} cells, {sum(trials.values()):,} trials, "
-        f"{'at most ' * space.search.race}{sum(runs.values()):,} runs of {space.epochs:,} epochs."
-    )
-
-    workers = options.workers or hardware.count
-    seconds = _training_seconds(plan, hardware.devices[0], options.data_dir) / min(workers, hardware.count)
-    console.print(
-        f"Estimated training time from scratch: {duration(seconds)} on {workers} × {hardware.name}, in "
-        f"{plan.precision}. Measured on uncompiled steps: a long study compiles them and ends sooner."
+        f"{at_most}{sum(runs.values()):,} runs of {space.epochs:,} epochs."
     )
 
 
-def _training_seconds(plan: Plan, device: str, data_dir: Path | None) -> float:
-    devices.prepare(device)
-    space, total = plan.space, 0.0
-    timed: dict[object, float] = {}
-    for dataset in space.datasets:
-        sample = _sample(plan, dataset, device, data_dir)
-        for cell in (cell for cell in space.cells() if cell.dataset == dataset):
-            kind = (sample.train_x.shape, cell.model, space.optimizers[cell.optimizer].rule)
-            if kind not in timed:
-                timed[kind] = _seconds_per_example(plan, cell, sample)
-            runs, examples = most_runs(space, cell), plan.examples[dataset]
-            seen = runs["search"] * examples[space.select_on] + runs["final"] * examples["test"]
-            total += seen * space.epochs * timed[kind]
-    return total
-
-
-def _sample(plan: Plan, dataset: str, device: str, data_dir: Path | None) -> Resident:
-    """Random pixels in the data set's shape, with a sixth as many held out."""
-    if dataset in data.NAMES:
-        shape, classes = tuple(data.info(dataset).shape), data.info(dataset).classes
-    else:
-        split = worker.load(planning.source(plan, dataset, "test", data_dir))
-        shape, classes = split.train_x.shape[1:], split.classes
-    count = _TIMED_STEPS * plan.space.batch_size
-    x = torch.randint(256, (count, *shape), dtype=torch.uint8, device=device)
-    y = torch.randint(classes, (count,), device=device)
-    return Resident(x, y, x[: count // 6], y[: count // 6], classes)
-
-
-def _seconds_per_example(plan: Plan, cell: Cell, sample: Resident) -> float:
-    run = description(planning.samples(plan.space.optimizers[cell.optimizer])[0], seed=0)
-    shared = replace(recipe(plan, cell), epochs=3)
-    own = shared.model_source or shared.rule_source
-    size = plan.pack_sizes[cell.model] if not own or probe(shared, [run], sample).packable else 1
-    training = Training(Pack(shared, (run,) * size), sample)
-    times = []
-    for _ in range(shared.epochs):
-        began = time.perf_counter()
-        training.advance()
-        times.append(time.perf_counter() - began)
-    return min(times) / len(sample.train_y) / size
+def _paces(plan: Plan, executor: Executor) -> dict[Cell, Pace]:
+    """Cells with the same model and rule, on examples of one shape, are timed once."""
+    futures, kinds = {}, {}
+    for cell in plan.space.cells():
+        form, run = plan.facts[cell.dataset].form, tryouts.sample_runs(plan, cell)[0]
+        assert form
+        traits = packing.traits_for(plan, cell, run)
+        kind = kinds[cell] = (form.shape, cell.model, run.rule, run["batch_size"], traits.route)
+        if kind not in futures:
+            count = 1 if traits.route == "plain" else plan.pack_sizes[cell.model]
+            futures[kind] = executor.submit(
+                Estimate(Pack((run,) * count, traits), form, plan.space.diagnostics)
+            )
+    return {cell: futures[kind].result() for cell, kind in kinds.items()}

@@ -1,103 +1,208 @@
-"""`launch`: bring a study to its end, wherever it stands."""
+"""Bringing a study to its end, wherever it stands."""
 
+import functools
 import shlex
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from rich.console import Console
-
-from study.launcher import planning
-from study.launcher.planning import Options
-from study.run import checkpoints
-from study.run.coordinator import Coordinator
+from study.launcher import code, dry_run, naming, planning, tryouts
+from study.launcher.options import Options
+from study.launcher.output import Output
+from study.run.coordinator import Coordinator, PlanOutdated
+from study.run.events import Listener, Nobody
 from study.run.local import LocalExecutor
-from study.run.orders import Executor
+from study.run.orders import Executor, split_source
+from study.run.processes import FORK_SERVER
 from study.run.progress import Progress
 from study.search.cell import replay
 from study.search.replay import state_of
 from study.space import Space
 from study.store.ledger import Ledger
 from study.store.lock import writing
-from study.store.plan import Plan, archive_plan, read_plan, report_folder
+from study.store.plan import Plan, archive_plan, cell_name, read_plan, report_folder
 from study.store.provenance import code_fingerprint
 from study.store.state import StudyState
-from study.views import Views
-from study.views.addresses import storage_address, tracking_address
-from trimsgd.own.references import absolute
+from study.views import Views, addresses
+from trimsgd.errors import Failure
+
+if TYPE_CHECKING:
+    from study.results.trained import TrainedResults
 
 
-def launch(space: Space, options: Options, console: Console) -> bool:
-    """Train what the study lacks, and write its report. False if a pack had to be given up."""
+def run(space: Space, options: Options, output: Output) -> "TrainedResults":
+    """Train what the study lacks, and write its report."""
     root = options.root
-    for address, check in ((options.tracking_uri, tracking_address), (options.storage, storage_address)):
-        if address:
-            check(address)
-    with writing(root, f"the study {space.name}"):
-        ledger, earlier = Ledger(root), read_plan(root, space.name)
-        plan = planning.draft(space, earlier, options, console.print)
-        with closing(_executor(plan, options, console.print)) as executor:
-            if not earlier or not all(search.done for search in replay(plan, ledger, space.cells())):
-                planning.settle(plan, executor.hardware(), not earlier, options.pack_size)
-                planning.try_out(plan, executor, options.data_dir)
-                workers = f"{executor.size()} × {executor.hardware().name}"
-                size = f"{len(space.cells())} cell{'s' * (len(space.cells()) > 1)}"
-                console.print(f"Study {space.name}: {size} on {workers}, in {plan.precision}.")
-            if earlier and (edits := planning.edits(earlier, plan)):
-                console.print("Changed since the last launch; runs that are still the same are reused:")
-                console.print(*(f"  {line}" for line in edits), sep="\n")
-                archive_plan(root, earlier)
+    options = replace(options, tracking_uri=addresses.tracking_uri(options.tracking_uri))
+    if options.storage:
+        addresses.storage_address(options.storage)
+    with writing(root, f"the study {space.name}"), ExitStack() as workers:
+        space = _under_its_own_name(space, options, output)
+        earlier = read_plan(root, space.name)
+        plan, is_known = planning.draft(space, earlier, options)
+        executor = workers.enter_context(_executor(plan, options, output, at_once=earlier is None))
+        ledger = Ledger(root, warn=False)
+        planning.read_data(plan, executor, options, output.say)
+        if not (earlier and is_known and _is_finished(plan, earlier, ledger)):
+            _prepare(plan, executor(), options, output)
+        for path in ledger.set_damage_aside():
+            output.say(
+                f"A file of the ledger is damaged. It is kept as {path}, and its runs are trained again."
+            )
+        if earlier and (edits := planning.edits(earlier, plan)):
+            output.say("Changed since the last launch; runs that are still the same are reused:")
+            output.say("\n".join(f"  {line}" for line in edits))
+            archive_plan(root, earlier)
 
-            with Views(root, plan, ledger, options.tracking_uri, options.storage, console.print) as views:
-                ledger.create()
-                with Progress(plan, console) as progress:
-                    coordinator = Coordinator(
-                        root, plan, ledger, executor, views, progress, options.data_dir, console.print
-                    )
-                    coordinator.run()
-                executor.close()
-                console.print(progress.summary())
-                if not coordinator.failures:
-                    checkpoints.clear(root, space.name)
-                results = report(state_of(plan, ledger, list(coordinator.searches.values())), root, console)
-                views.report(report_folder(root, space.name) / "report.html", results.table)
-                problems = views.finish()
+        ledger.create()
+        with _views(plan, ledger, options, output) as views:
+            coordinator = _train(plan, ledger, executor(), views or Nobody(), options, output)
+            workers.close()
+            results = report(state_of(plan, ledger, list(coordinator.searches.values())), root, output)
+            results.objects = options.objects
+            if views:
+                _finish(views, results, options, output)
+    if coordinator.failures:
+        raise Failure("\n".join(coordinator.failures))
+    return results
+
+
+def estimate(space: Space, options: Options, output: Output) -> None:
+    """Print how large the study is, and how long it takes on this machine."""
+    plan, _ = planning.draft(space, None, options)
+    with closing(LocalExecutor(options.device, options.workers)) as executor:
+        FORK_SERVER.start()
+        planning.read_data(plan, lambda: executor, options, output.say, read_built_in=False)
+        dry_run.estimate(plan, executor, options, output)
+
+
+def report(state: StudyState, root: Path, output: Output) -> "TrainedResults":
+    """Write a study's tables and page, and show the best-of table."""
+    from study.report import write_report  # pandas and Plotly can wait until training is over
+    from study.results.trained import TrainedResults
+
+    folder = report_folder(root, state.plan.space.name)
+    results = TrainedResults.of(write_report(state, folder))
+    output.table(results)
+    output.say(f"Report: {folder / 'report.html'}, with the tables beside it")
+    return results
+
+
+def _under_its_own_name(space: Space, options: Options, output: Output) -> Space:
+    name = naming.own_name(space, options.space_file, options.root)
+    if name != space.name:
+        output.say(f"Another file's study is called {space.name}, so this one is called {name}.")
+    return space.model_copy(update={"name": name})
+
+
+def _is_finished(plan: Plan, earlier: Plan, ledger: Ledger) -> bool:
+    """Whether there is nothing to train, so that no worker has to start."""
+    space = plan.space
+    if space.precision == "auto" and not plan.auto_precision:
+        return False
+    for dataset, facts in plan.facts.items():
+        if dataset in earlier.facts and space.dataset(dataset).task in plan.sources:
+            facts.untrained_loss = earlier.facts[dataset].untrained_loss  # a try-out has measured it
+    return all(search.done for search in replay(plan.model_copy(deep=True), ledger, space.cells()))
+
+
+def _prepare(plan: Plan, executor: Executor, options: Options, output: Output) -> None:
+    space, hardware = plan.space, executor.hardware()
+    planning.settle_precision(plan, hardware)
+    tryouts.try_out(plan, executor, options, output.say)
+    planning.settle_packs(plan, executor, options.pack_size)
+    count = len(space.cells())
+    cells = f"{count} cell{'' if count == 1 else 's'}"
+    output.say(f"Study {space.name}: {cells} on {executor.size()} × {hardware.name}, in {plan.precision}.")
+    for line in tryouts.routes(plan):
+        output.say(f"  {line}")
+
+
+def _views(
+    plan: Plan, ledger: Ledger, options: Options, output: Output
+) -> AbstractContextManager[Views | None]:
+    if not options.tracking:
+        return nullcontext()
+    return Views(options.root, plan, ledger, options.tracking_uri, options.storage, output.say)
+
+
+def _finish(views: Views, results: "TrainedResults", options: Options, output: Output) -> None:
+    views.report(report_folder(options.root, results.space.name) / "report.html", results.table)
+    problems = views.finish()
     local = [
         name for name, server in (("MLflow", options.tracking_uri), ("Optuna", options.storage)) if not server
     ]
     if local:
-        console.print(
-            f"{' and '.join(local)}: python -m study ui --root {shlex.quote(str(root))}", soft_wrap=True
-        )
-    for message in problems + coordinator.failures:
-        console.print(message, style="red")
-    return not coordinator.failures
+        output.say(f"{' and '.join(local)}: python -m study ui --root {shlex.quote(str(options.root))}")
+    for message in problems:
+        output.console.print(message, style="red")
 
 
-def report(state: StudyState, root: Path, console: Console) -> Any:
-    """Write a study's tables and page, print the best-of table, and return the page's path."""
-    from study.report import print_table, write_report  # pandas and Plotly can wait until training is over
+def _train(
+    plan: Plan, ledger: Ledger, executor: Executor, listener: Listener, options: Options, output: Output
+) -> Coordinator:
+    with output.progress() as display:
+        progress = Progress(plan, display)
+        while True:
+            coordinator = Coordinator(
+                options.root, plan, ledger, executor, listener, progress, options.data_dir, output.say
+            )
+            try:
+                coordinator.run()
+                break
+            except PlanOutdated as outdated:
+                _amend(plan, outdated, output)
+    output.say(progress.summary())
+    return coordinator
 
-    folder = report_folder(root, state.plan.space.name)
-    results = write_report(state, folder)
-    print_table(results, console)
-    console.print(f"Report: {folder / 'report.html'}, with the tables beside it", soft_wrap=True)
-    return results
+
+def _amend(plan: Plan, outdated: PlanOutdated, output: Output) -> None:
+    """Take in what training has shown beyond the try-out. The search then starts again, from the ledger."""
+    files, obstacle = outdated.cause.files, outdated.cause.obstacle
+    if files:
+        sources = dict(plan.sources)
+        code.cover(plan, files)
+        listed = ", ".join(sorted({file for found in files.values() for file in found}))
+        if plan.sources == sources:
+            raise Failure(
+                f"Your code has read {listed}, which is gone. Keep the files that it reads in place."
+            )
+        output.say(f"Your code has also loaded {listed}. Its runs start again, under keys that cover that.")
+    for cell in outdated.cells if obstacle else ():
+        traits = replace(plan.traits_of(cell), route="plain", obstacle=obstacle, found_late=True)
+        plan.cell_traits[cell_name(cell)] = traits
+        output.say(f"{'/'.join(cell)} goes on in the plain loop, as {obstacle}.")
 
 
-def _executor(plan: Plan, options: Options, warn: Callable[[str], None]) -> Executor:
-    if not options.scheduler:
-        return LocalExecutor(options.device, options.workers)
+@contextmanager
+def _executor(
+    plan: Plan, options: Options, output: Output, at_once: bool
+) -> Iterator[Callable[[], Executor]]:
+    """Yields a function that gives the workers. Local ones may start `at_once`, while the data
+    is being read."""
+    if not (scheduler := options.scheduler):
+        with closing(LocalExecutor(options.device, options.workers)) as local:
+            if at_once:
+                FORK_SERVER.start()
+            yield lambda: local
+        return
     from study.run.cluster import ClusterExecutor, Requirements
 
-    space = plan.space
-    splits = [
-        planning.source(plan, name, held, options.data_dir)
-        for name in space.datasets
-        for held in planning.held_outs(space)
-    ]
-    own_code = {absolute(name, space.folder): source for name, source in plan.sources.items()}
-    return ClusterExecutor(
-        options.scheduler, options.device, Requirements(code_fingerprint(), own_code, splits), warn
-    )
+    def requirements() -> Requirements:
+        held_outs = planning.held_outs_of(plan.space)
+        splits = [
+            split_source(plan, name, held, options.data_dir) for name in plan.checksums for held in held_outs
+        ]
+        return Requirements(code_fingerprint(), [plan.code[name] for name in plan.sources], splits)
+
+    with ExitStack() as opened:
+
+        @functools.cache
+        def cluster() -> Executor:
+            return opened.enter_context(
+                closing(ClusterExecutor(scheduler, options.device, requirements(), output.say))
+            )
+
+        yield cluster

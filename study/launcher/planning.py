@@ -1,133 +1,116 @@
 """From a space to a plan: checking the data, and settling the precision and the packs."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable
 
-from study.run.orders import Executor, Probe, Source
+from study.launcher import code, naming, sense
+from study.launcher.options import Options
+from study.run import datasets
+from study.run.orders import Executor, Inspect, data_source
 from study.run.packing import pack_sizes
-from study.search.runs import description, recipe
+from study.run.stalls import StallWatch
 from study.space import Space, changes
-from study.space.domains import Range
-from study.space.schema import Optimizer
-from study.store.folders import data_folder
-from study.store.plan import Plan
+from study.space.schema import Cell
+from study.store.plan import Plan, cell_name
 from study.store.provenance import provenance
-from study.store.trials import Settings
 from trimsgd import data
-from trimsgd.errors import InputError
 from trimsgd.hardware import Hardware
-from trimsgd.own import references
-from trimsgd.settings import COMMON, Value
+from trimsgd.settings import PAPER_MODELS
+
+Say = Callable[[str], None]
 
 
-@dataclass(frozen=True)
-class Options:
-    """The command line's choices for a launch. `command` repeats it."""
-
-    root: Path
-    command: str = ""
-    data_dir: Path | None = None
-    device: str | None = None
-    workers: int | None = None
-    pack_size: int | None = None
-    scheduler: str | None = None
-    tracking_uri: str | None = None
-    storage: str | None = None
-
-
-def draft(
-    space: Space,
-    earlier: Plan | None,
-    options: Options,
-    say: Callable[[str], None],
-    read_built_in: bool = True,
-) -> Plan:
-    """Hash the user's code, and load and check the data. What depends on the device waits for `settle`."""
-    plan = Plan(space=space, precision="float32", checksums={}, command=options.command)
+def draft(space: Space, earlier: Plan | None, options: Options) -> tuple[Plan, bool]:
+    """A plan with the user's code and what the last launch settled, and whether that launch knew
+    all this code."""
+    plan = Plan(
+        space=space,
+        precision="float32",
+        checksums={},
+        command=options.command,
+        origin=naming.origin(options.space_file, options.root),
+        wants_weights=options.weights,
+    )
     if earlier:
-        kept = ("precision", "gpu", "proposals", "searches", "provenance")
+        kept = ("gpu", "proposals", "searches", "provenance", "auto_precision")
         plan = plan.model_copy(update={name: getattr(earlier, name) for name in kept})
+        plan.origin = plan.origin or earlier.origin
+        if earlier.space.precision == "auto":
+            plan.auto_precision = earlier.precision
         if earlier.space == space:
             plan.pack_sizes = earlier.pack_sizes
+    is_known = code.gather(plan, earlier, options.objects)
+    if earlier and is_known:
+        same = {cell_name(cell) for cell in space.cells() if _has_same_parts(space, earlier.space, cell)}
+        plan.cell_traits = {name: traits for name, traits in earlier.cell_traits.items() if name in same}
     if space.precision != "auto":
         plan.precision = space.precision
-    for name in (*space.models, *(optimizer.rule for optimizer in space.optimizers.values())):
-        if references.is_reference(name):
-            plan.sources[name] = references.source_hash(references.absolute(name, space.folder))
-    for name in space.datasets:
-        if name in data.NAMES and not read_built_in:
-            plan.examples[name] = {held: data.train_size(name, held) for held in held_outs(space)}
-            continue
-        dataset = data.load(_located(space, name), data_folder(options.data_dir))
-        for note in dataset.notes:
-            say(f"{name}: {note}")
-        splits = {held: dataset.split(held) for held in held_outs(space)}
-        plan.checksums[name] = {held: split.checksum for held, split in splits.items()}
-        plan.examples[name] = {held: len(split.train_y) for held, split in splits.items()}
-        if space.batch_size > (fewest := min(plan.examples[name].values())):
-            raise InputError(
-                f"batch_size: {space.batch_size} is more than the {fewest} examples that {name} trains on."
-            )
-    return plan
+    elif plan.auto_precision:
+        plan.precision = plan.auto_precision
+    return plan, is_known
 
 
-def held_outs(space: Space) -> list[data.HeldOut]:
+def _has_same_parts(space: Space, earlier: Space, cell: Cell) -> bool:
+    before = earlier.optimizers.get(cell.optimizer)
+    same_rule = before is not None and before.rule == space.optimizers[cell.optimizer].rule
+    return same_rule and earlier.model(cell.model) == space.model(cell.model)
+
+
+def read_data(
+    plan: Plan, executor: Callable[[], Executor], options: Options, say: Say, read_built_in: bool = True
+) -> None:
+    """Load and check each data set, on a worker if that takes the user's code, and refuse what
+    does not suit it."""
+    held_outs = held_outs_of(plan.space)
+    for label in plan.space.datasets:
+        source = data_source(plan, label, options.data_dir)
+        if source.function or source.task:
+            future = executor().submit(Inspect(source, held_outs))
+            summary = StallWatch(executor(), say).wait_for(future, {future: label})
+        elif source.spec.data in data.NAMES and not read_built_in:
+            summary = datasets.summarise_unread(source.spec.data, held_outs)
+        else:
+            summary = datasets.summarise(source, held_outs)
+        for note in summary.notes:
+            say(f"{label}: {note}")
+        plan.facts[label], plan.checksums[label], plan.examples[label] = (
+            summary.facts,
+            summary.checksums,
+            summary.examples,
+        )
+    sense.check(plan)
+
+
+def held_outs_of(space: Space) -> tuple[data.HeldOut, ...]:
     """The splits that the study uses."""
-    return ["validation", "test"] if space.select_on == "validation" else ["test"]
+    return ("validation", "test") if space.select_on == "validation" else ("test",)
 
 
-def settle(plan: Plan, hardware: Hardware, first_launch: bool, pack_size: int | None) -> None:
-    """Fit the plan to the device. A study keeps its precision, and on a like device its packs."""
-    built_in = not plan.sources and set(plan.space.datasets) <= set(data.NAMES)  # where bfloat16 was tried
-    if first_launch and plan.space.precision == "auto" and hardware.fast_bfloat16 and built_in:
-        plan.precision = "bfloat16"
+def settle_precision(plan: Plan, hardware: Hardware) -> None:
+    """Decide what `auto` stands for, once in a study: bfloat16 where that has been tried, and is fast."""
+    space = plan.space
+    if space.precision != "auto":
+        return
+    built_in_data = all(space.dataset(label).data in data.NAMES for label in space.datasets)
+    paper_models = all(space.model(label).model in PAPER_MODELS for label in space.models)
+    is_tried = built_in_data and paper_models and not plan.sources
+    plan.auto_precision = plan.auto_precision or (
+        "bfloat16" if hardware.fast_bfloat16 and is_tried else "float32"
+    )
+    plan.precision = plan.auto_precision
+
+
+def settle_packs(plan: Plan, executor: Executor, pack_size: int | None) -> None:
+    """Fit the packs to the device. On a like device, a study keeps them."""
+    hardware = executor.hardware()
     if pack_size:
         plan.pack_sizes = dict.fromkeys(plan.space.models, pack_size)
-    elif not plan.pack_sizes or plan.gpu != hardware.gpu:
-        plan.pack_sizes = pack_sizes(plan.space, hardware)
+    else:
+        earlier = plan.pack_sizes if plan.gpu == hardware.gpu else {}
+        plan.pack_sizes = pack_sizes(
+            plan, hardware, executor.size() if hardware.gpu else hardware.count, earlier
+        )
     plan.gpu = hardware.gpu
     plan.provenance = provenance() | {"device": hardware.name, "precision": plan.precision}
-
-
-def try_out(plan: Plan, executor: Executor, data_dir: Path | None) -> None:
-    """Train each cell that has anything of the user's own for a few steps, and record what it can do."""
-    probes = {}
-    for cell in plan.space.cells():
-        optimizer = plan.space.optimizers[cell.optimizer]
-        if cell.dataset not in data.NAMES or {cell.model, optimizer.rule} & plan.sources.keys():
-            runs = tuple(description(settings, 0) for settings in samples(optimizer))
-            split = source(plan, cell.dataset, plan.space.select_on, data_dir)
-            probes[cell] = executor.submit(Probe(recipe(plan, cell), runs, split, plan.space.diagnostics))
-    for cell, probe in probes.items():
-        try:
-            found = probe.result()
-        except InputError as error:
-            raise InputError(f"{cell.optimizer} on {cell.dataset}: {error}") from None
-        traits = replace(found, resumable=found.resumable and plan.traits_of(cell).resumable)
-        plan.traits.setdefault(cell.model, {})[plan.space.optimizers[cell.optimizer].rule] = traits
-
-
-def samples(optimizer: Optimizer) -> list[Settings]:
-    """Settings in which every choice of the rule's own, and both ends of its ranges, appear. All have the
-    lowest rate, the most noise and trimming, and the sigmoid schedule if that is among the choices."""
-    values: dict[str, Sequence[Value]] = {}
-    for name, domain in optimizer.settings.items():
-        if isinstance(domain, Range):
-            domain = tuple(map(int if domain.integer else float, (domain.low, domain.high)))
-        values[name] = [min(domain) if name == "lr" else max(domain)] if name in COMMON else domain
-    count = max(map(len, values.values()))
-    return [{name: each[index % len(each)] for name, each in values.items()} for index in range(count)]
-
-
-def source(plan: Plan, dataset: str, held_out: data.HeldOut, data_dir: Path | None) -> Source:
-    """One split, as a worker finds it."""
-    folder = data_dir and data_dir.absolute()
-    return Source(_located(plan.space, dataset), held_out, plan.checksums[dataset][held_out], folder)
-
-
-def _located(space: Space, dataset: str) -> str:
-    return dataset if dataset in data.NAMES else str(Path(space.folder, Path(dataset).expanduser()))
 
 
 def edits(earlier: Plan, plan: Plan) -> list[str]:
@@ -136,7 +119,12 @@ def edits(earlier: Plan, plan: Plan) -> list[str]:
     for name, sums in plan.checksums.items():
         if earlier.checksums.get(name, sums)["test"] != sums["test"]:
             lines.append(f"{name}: the data has changed")
-    for name, code in plan.sources.items():
-        if earlier.sources.get(name, code) != code:
-            lines.append(f"{name}: the code has changed")
+    for name, source in plan.sources.items():
+        if earlier.sources.get(name, source) != source:
+            why = (
+                "the code has changed"
+                if earlier.facts
+                else "runs of it from before ledger format 2 are not reused"
+            )
+            lines.append(f"{name}: {why}")
     return lines

@@ -2,20 +2,27 @@
 
 import asyncio
 import logging
+import sys
 import threading
 import time
-from collections.abc import Callable, Sequence, Set
+import traceback
+import uuid
+from collections.abc import Callable, Iterator, Sequence, Set
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
-from study.run.orders import Probe, Source, Task
+from study.run.datasets import load_split
+from study.run.orders import Order, SplitSource, Stall
 from study.store.provenance import code_fingerprint
-from study.store.trials import fingerprint
 from trimsgd.errors import Failure, InputError
 from trimsgd.hardware import Hardware
-from trimsgd.own.references import source_hash
+from trimsgd.plugins.references import is_users
+from trimsgd.plugins.sources import source_hash
+from trimsgd.spec import Code, fingerprint
+from trimsgd.train import pulse
 
 
 @dataclass(frozen=True)
@@ -23,25 +30,26 @@ class Requirements:
     """What a worker must have: this package's code, the user's own by reference, and the data."""
 
     code: str
-    own_code: dict[str, str]
-    splits: Sequence[Source]
+    own_code: Sequence[Code]
+    splits: Sequence[SplitSource]
 
     def check(self, device: str | None) -> Hardware:
         """On a worker: its hardware, if it has all that."""
         if code_fingerprint() != self.code:
             raise InputError("it has another version of this package's code than the coordinator.")
-        for reference, expected in self.own_code.items():
-            if source_hash(reference) != expected:
-                raise InputError(f"its {reference} differs from the coordinator's.")
-        worker = import_module("study.run.worker")
+        for code in self.own_code:
+            if source_hash(code) != code.source:
+                raise InputError(f"its {code.reference} differs from the coordinator's.")
         for split in self.splits:
-            worker.load(split)
+            if not (split.data.function or split.data.task):  # users' code runs only within an order
+                load_split(split)
+        worker = import_module("study.run.worker")
         return worker.hardware(worker.first_device(device))
 
 
 class ClusterExecutor:
     """Each worker that joins is checked for our code and data, and only then given the resource that our
-    tasks ask for. One unit of it also keeps a worker to one task at a time."""
+    orders ask for. One unit of it also keeps a worker to one order at a time."""
 
     def __init__(
         self, address: str, device: str | None, required: Requirements, warn: Callable[[str], None]
@@ -54,12 +62,16 @@ class ClusterExecutor:
             self._client = distributed.Client(address, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        self._logger = logging.getLogger("distributed")
+        self._level = self._logger.level
+        self._logger.setLevel(logging.CRITICAL)
         self._device, self._required, self._warn = device, required, warn
         self._resource = f"study-{fingerprint(repr(required), device)[:12]}"
-        self._tasks = self._client.get_executor(resources={self._resource: 1}, pure=False)
+        self._orders = self._client.get_executor(resources={self._resource: 1}, pure=False)
         self._verdicts: dict[tuple[str, str], Hardware | str] = {}  # by a worker's address and folder
-        self._pinned: dict[Future[Any], Set[str]] = {}  # tasks that only some workers may take
+        self._pinned: dict[Future[Any], Set[str]] = {}  # orders that only some workers may take
+        self._stalls: list[Stall] = []
+        self._futures: dict[str, Future[Any]] = {}  # the orders under way, by a ticket that a worker can name
         self._judged, self._closing = threading.Event(), threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
 
@@ -77,17 +89,26 @@ class ClusterExecutor:
         self._check_connection()
         return max(1, len(self._admitted()))
 
-    def submit(self, task: Task | Probe, avoid: Set[str] = frozenset()) -> "Future[Any]":
+    def submit(self, order: Order, avoid: Set[str] = frozenset()) -> "Future[Any]":
         self._check_connection()
         wanted = self._admitted().keys() - avoid if avoid else set()
-        future = self._tasks.submit(_work, task, self._device, workers=wanted or None)
+        ticket = uuid.uuid4().hex
+        future = self._futures[ticket] = self._orders.submit(
+            _work, order, self._device, ticket, workers=wanted or None
+        )
+        future.add_done_callback(lambda _: self._futures.pop(ticket))
         if wanted:
             self._pinned[future] = wanted
         return future
 
+    def stalls(self) -> list[Stall]:
+        return self._stalls
+
     def close(self) -> None:
         self._closing.set()
-        self._client.close()
+        with suppress(TimeoutError):
+            self._client.close(timeout=3)
+        self._logger.setLevel(self._level)
 
     def _check_connection(self) -> None:
         while self._client.status == "connecting":  # until Dask's own time limit
@@ -103,14 +124,36 @@ class ClusterExecutor:
     def _watch(self) -> None:
         while self._client.status != "closed":
             try:
-                self._admit()
+                workers = self._client.scheduler_info(n_workers=-1)["workers"]
+                self._admit(workers)
+                self._stalls = list(self._find_stalls(workers))
             except Exception as error:  # a worker may leave at any moment; the next look finds it gone
                 logging.getLogger(__name__).debug("Could not look at the workers: %s", error)
             if self._closing.wait(1):
                 return
 
-    def _admit(self) -> None:
-        workers = self._client.scheduler_info(n_workers=-1)["workers"]
+    def _find_stalls(self, workers: dict[str, Any]) -> Iterator[Stall]:
+        for address in self._admitted().keys() & workers.keys():
+            if workers[address]["status"] == "paused":
+                yield Stall(
+                    address,
+                    None,
+                    "Dask has paused it at its memory limit. Restart it with `--memory-limit 0`",
+                )
+                continue
+            try:
+                overdue = self._client.sync(self._ask_overdue, address, callback_timeout=pulse.PATIENCE)
+            except TimeoutError:
+                overdue = (None, "its process is stopped or does not respond")
+            if overdue:
+                stall = Stall(address, self._futures.get(overdue[0]), overdue[1])
+                # A hung loop is at another line each time that it is asked.
+                yield next((known for known in self._stalls if known[:2] == stall[:2]), stall)
+
+    async def _ask_overdue(self, address: str) -> tuple[str | None, str] | None:
+        return (await self._client.run(_overdue, workers=[address]))[address]
+
+    def _admit(self, workers: dict[str, Any]) -> None:
         # A worker that is restarted at the same address gets a new folder.
         present = {address: (address, about["local_directory"]) for address, about in workers.items()}
         verdicts = {name: self._verdicts[name] for name in present.values() if name in self._verdicts}
@@ -140,6 +183,25 @@ async def _examine(required: Requirements, device: str | None, resource: str, da
     return found
 
 
-def _work(task: Task | Probe, device: str | None) -> Any:
+_working: dict[str, int] = {}  # on a worker: the thread of the order under way, by its ticket
+
+
+def _work(order: Order, device: str | None, ticket: str) -> Any:
     name = import_module("distributed").get_worker().address
-    return import_module("study.run.worker").work(task, device, name)
+    worker = import_module("study.run.worker")
+    pulse.beat(pulse.LONG)
+    _working[ticket] = threading.get_ident()
+    try:
+        return worker.work(order, device, name)
+    finally:
+        del _working[ticket]
+
+
+def _overdue() -> tuple[str, str] | None:
+    """On a worker: the ticket of an order whose sign of life is overdue, and where it is."""
+    for ticket, thread in list(_working.items()):
+        if pulse.deadline[0] < time.time():
+            stack = traceback.extract_stack(sys._current_frames()[thread])
+            last = ([frame for frame in stack if is_users(frame.filename)] or stack)[-1]
+            return ticket, f"it is at {last.filename}, line {last.lineno}"
+    return None

@@ -6,54 +6,121 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from trimsgd.data import HeldOut
+from study.store.plan import Plan
+from trimsgd.data import DataSpec, HeldOut
 from trimsgd.errors import Failure
 from trimsgd.hardware import Hardware
-from trimsgd.settings import Pack, Recipe, Run
-from trimsgd.spec import Curves, Outcome
+from trimsgd.spec import Code, Curves, Form, Outcome, Pack, Run
 
 
 @dataclass(frozen=True)
-class Source:
-    """A split for a worker to load: from a path, or a built-in set from `folder` or else its own cache."""
+class DataSource:
+    """A data set for a worker to load. `folder` holds the built-in ones, and None stands for its own cache.
 
-    dataset: str
+    `function` is the user's that returns the data, and `task` their own task, if the description names one.
+    """
+
+    spec: DataSpec
+    folder: Path | None
+    function: Code | None = None
+    task: Code | None = None
+
+
+@dataclass(frozen=True)
+class SplitSource:
+    """One split of it, which must have this checksum."""
+
+    data: DataSource
     held_out: HeldOut
     checksum: str
-    folder: Path | None
+
+
+def data_source(plan: Plan, dataset: str, folder: Path | None) -> DataSource:
+    """A data set of the plan, as a worker finds it."""
+    spec = plan.space.dataset(dataset)
+    function, task = (plan.code.get(name or "") for name in (spec.data, spec.task))
+    return DataSource(spec.located(plan.space.folder), folder and folder.absolute(), function, task)
+
+
+def split_source(plan: Plan, dataset: str, held_out: HeldOut, folder: Path | None) -> SplitSource:
+    """One of its splits."""
+    return SplitSource(data_source(plan, dataset, folder), held_out, plan.checksums[dataset][held_out])
 
 
 @dataclass(frozen=True)
-class Task:
-    """Train `pack` on from `checkpoint`, for at least one epoch and otherwise about `seconds`."""
+class Inspect:
+    """Load a data set that takes the user's code. The answer is a `Summary`."""
 
-    pack: Pack
-    source: Source
-    seconds: float
-    checkpoint: bytes | None = None
+    source: DataSource
+    held_outs: tuple[HeldOut, ...]
 
 
 @dataclass(frozen=True)
 class Probe:
-    """Try these runs for a few steps each, and with `diagnose` the curvature measures too."""
+    """Try these runs for a few steps each, with `diagnose` the curvature measures too.
 
-    recipe: Recipe
+    They train on a split, or on made-up data of a form. The answer is `Findings`.
+    """
+
     runs: tuple[Run, ...]
-    source: Source
+    source: SplitSource | Form
     diagnose: bool
 
 
+@dataclass(frozen=True)
+class Train:
+    """Train `pack` on from `checkpoint`, for at least one epoch and otherwise about `seconds`.
+
+    The answer is `Paused` or `Ended`.
+    """
+
+    pack: Pack
+    source: SplitSource
+    seconds: float
+    checkpoint: bytes | None = None
+    keep_weights: bool = False
+
+
+@dataclass(frozen=True)
+class Diagnose:
+    """Take the curvature measures of a trained run. The answer is `Diagnosed`."""
+
+    run: Run
+    source: SplitSource
+    weights: bytes
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Time a few steps of the pack on made-up data of this form. The answer is a `Pace`."""
+
+    pack: Pack
+    form: Form
+    diagnose: bool
+
+
+Order = Inspect | Probe | Train | Diagnose | Estimate
+
+
+class Pace(NamedTuple):
+    """The seconds that one run takes for each example: in an epoch of training, and in its
+    curvature measures."""
+
+    example: float
+    diagnosis: float
+
+
 class Spent(NamedTuple):
-    """A worker's seconds on a task: in all, and in epochs, which leaves out loading and compiling."""
+    """A worker's seconds on an order: in all, and without loading and compiling."""
 
     worker: str
     busy: float
-    training: float
+    working: float
 
 
 @dataclass(frozen=True)
 class Paused:
-    """A task's time is up."""
+    """The time for a stretch of training is up."""
 
     curves: list[Curves]
     checkpoint: bytes
@@ -63,15 +130,25 @@ class Paused:
 
 @dataclass(frozen=True)
 class Ended:
-    """A pack has ended, on the worker that `provenance` describes."""
+    """A pack has ended, on the worker that `provenance` describes. `weights` are safetensors files."""
 
     outcomes: list[Outcome]
+    weights: list[bytes | None]
     provenance: dict[str, str]
     spent: Spent
 
 
-class TaskFailure(Failure):
-    """A task has failed on the worker of that name, through no fault in the input."""
+@dataclass(frozen=True)
+class Diagnosed:
+    """A run's curvature measures, or the `problem` that it goes without them for."""
+
+    scores: dict[str, float]
+    problem: str
+    spent: Spent
+
+
+class WorkerFailure(Failure):
+    """An order has failed on the worker of that name, through no fault in the input."""
 
     def __init__(self, problem: str, worker: str) -> None:
         super().__init__(problem, worker)
@@ -81,8 +158,16 @@ class TaskFailure(Failure):
         return f"{self.args[0]}, on worker {self.worker}"
 
 
-class OutOfMemory(TaskFailure):
+class OutOfMemory(WorkerFailure):
     """The pack does not fit on its GPU."""
+
+
+class Stall(NamedTuple):
+    """A worker that makes no headway on the order behind `future`, if that is known, and what it is doing."""
+
+    worker: str
+    future: "Future[Any] | None"
+    state: str
 
 
 class Executor(Protocol):
@@ -94,11 +179,11 @@ class Executor(Protocol):
     def size(self) -> int:
         """How many workers there are just now."""
 
-    def submit(self, task: Task | Probe, avoid: Set[str] = frozenset()) -> "Future[Any]":
-        """Queue a task for the next free worker, but none in `avoid` unless that names them all.
+    def submit(self, order: Order, avoid: Set[str] = frozenset()) -> "Future[Any]":
+        """Queue an order for the next free worker, but none in `avoid` unless that names them all."""
 
-        It ends as `Paused` or `Ended`, and a probe as `Traits`.
-        """
+    def stalls(self) -> list[Stall]:
+        """The workers that have stalled."""
 
     def close(self) -> None:
-        """Drop the tasks that are left."""
+        """Drop the orders that are left."""

@@ -1,75 +1,79 @@
-"""Which runs train together, and whether their step is compiled.
+"""Which runs train together, on which route, and whether their step is compiled.
 
-Both change rounding, so both follow from the plan alone, never from timing or from the number of workers.
+All of these change rounding, so they follow from the plan alone, never from the timing of a launch.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import groupby
+from statistics import harmonic_mean
 
+from study.run import sizes
 from study.search.cell import most_runs
-from study.search.runs import Need, description, recipe
-from study.space.schema import Space
+from study.search.runs import Need, run_of
+from study.space.schema import Cell
 from study.store.plan import Plan
 from trimsgd.hardware import Hardware
-from trimsgd.settings import MODELS, Pack
+from trimsgd.spec import DIAGNOSED_EXAMPLES, Pack, Run, Traits
 
-
-@dataclass(frozen=True)
-class _Cost:
-    """Of one run: the time of a step on a CPU relative to `nn2`'s, and a generous guess at its GPU memory."""
-
-    time: float
-    megabytes: int
-    cpu_pack: int
-
-
-_COSTS = {"nn2": _Cost(1, 48, 4), "nn3": _Cost(1.3, 56, 4), "lenet": _Cost(14, 200, 1)}
-_UNKNOWN = _Cost(14, 0, 1)
-_GPU_PACK = 240
-_GPU_STRIDE = 24  # divides by most counts of trials per seed, so that whole seeds share their batches
 _COMPILE_FROM = 60_000  # steps of nn2 on a CPU, in all; compiling takes some seconds and saves a third
 _COMPILE_FROM_GPU = 1_000_000  # the same within one pack, as a GPU's packs differ in shape
+_DIAGNOSIS_EPOCHS = 1000  # over its sample, the curvature measures take about as long as this many
 
 
-def work(plan: Plan, dataset: str, model: str) -> float:
-    """The cost of one of its search runs, in steps of `nn2`."""
-    steps = plan.examples[dataset][plan.space.select_on] // plan.space.batch_size * plan.space.epochs
-    return steps * _COSTS.get(model, _UNKNOWN).time
+def load(plan: Plan, cell: Cell) -> sizes.Load:
+    """Of one of the cell's runs."""
+    form = plan.facts_of(cell.dataset).form
+    model, batch_size = plan.space.model(cell.model).model, max(plan.space.batch_sizes(cell.optimizer))
+    return sizes.load_of(model, plan.traits_of(cell), form.shape if form else (), batch_size)
 
 
-def pack_sizes(space: Space, hardware: Hardware) -> dict[str, int]:
-    """For each model, the most runs in a pack: fewer where full packs would leave cores or GPUs idle."""
+def work(plan: Plan, cell: Cell) -> float:
+    """The cost of one of the cell's search runs, in steps of `nn2`."""
+    steps = plan.examples[cell.dataset][plan.space.select_on] // harmonic_mean(
+        plan.space.batch_sizes(cell.optimizer)
+    )
+    return steps * plan.space.epochs * load(plan, cell).cost
+
+
+def diagnosis_work(plan: Plan, cell: Cell) -> float:
+    """The same for one run's curvature measures."""
+    return (
+        _DIAGNOSIS_EPOCHS
+        * min(DIAGNOSED_EXAMPLES, plan.examples[cell.dataset]["test"])
+        / 128
+        * load(plan, cell).cost
+    )
+
+
+def pack_sizes(plan: Plan, hardware: Hardware, workers: int, earlier: dict[str, int]) -> dict[str, int]:
+    """For each model, the most runs in a pack. An `earlier` size stays, if the device has room for it."""
+    space = plan.space
     runs = sum(most_runs(space, cell)["search"] for cell in space.cells())
-    share = -(-runs // hardware.count)
-    sizes = {}
+    found = {}
     for model in space.models:
-        cost = _COSTS.get(model, _UNKNOWN)
-        if hardware.gpu and model in MODELS:
-            megabytes = cost.megabytes * max(1, space.batch_size / 128)
-            size = max(1, min(_GPU_PACK, share, int((hardware.free_memory >> 20) * 0.8 / megabytes)))
-            sizes[model] = size if size < _GPU_STRIDE or size == share else size - size % _GPU_STRIDE
-        else:
-            sizes[model] = cost.cpu_pack if share >= 2 * cost.cpu_pack else 1
-    return sizes
+        loads = [load(plan, cell) for cell in space.cells() if cell.model == model]
+        highest = sizes.Load(max(each.cost for each in loads), max(each.megabytes for each in loads))
+        found[model] = earlier.get(model) or sizes.pack_size(highest, runs, hardware, workers)
+        if hardware.gpu:
+            found[model] = min(found[model], sizes.most_that_fit(highest, hardware, workers))
+    return found
 
 
 def packs(plan: Plan, needs: Iterable[Need]) -> Iterator[Sequence[Need]]:
-    """Group distinct runs of one data set, model and rule.
-
-    Leaving out whole packs, as a resumed launch does, leaves the others as they were.
-    """
-    kinds: dict[object, list[Need]] = defaultdict(list)
+    """Group distinct runs. Leaving out whole packs, as a resumed launch does, leaves the others
+    as they were."""
+    kinds: dict[tuple[object, bool, Traits], list[Need]] = defaultdict(list)
     for need in needs:
-        settings = need.trial.settings
-        kinds[need.run.stage, need.reported, settings.get("inner_steps")].append(need)
-    for alike in kinds.values():
-        cell = alike[0].trial.cell
-        size = plan.pack_sizes[cell.model] if plan.traits_of(cell).packable else 1
+        run = _run(plan, need)
+        kinds[run.pack_key, need.reported, traits_for(plan, need.trial.cell, run)].append(need)
+    for (_, _, traits), alike in kinds.items():
+        size = 1 if traits.route == "plain" else plan.pack_sizes[alike[0].trial.cell.model]
         alike.sort(key=_seed)
         if plan.gpu:
-            yield from _chunks(alike, size)
+            yield from _whole_seeds(alike, size)
             continue
         # On a CPU only a shared batch pays, and two shapes are all that has to be compiled.
         for _, group in groupby(alike, _seed):
@@ -79,20 +83,41 @@ def packs(plan: Plan, needs: Iterable[Need]) -> Iterator[Sequence[Need]]:
 
 def describe(plan: Plan, needs: Sequence[Need]) -> Pack:
     """The pack as the trainer takes it."""
-    trial, run, reported = needs[0]
-    shared, space = recipe(plan, trial.cell), plan.space
-    each = work(plan, trial.cell.dataset, trial.cell.model)
+    space, cell, stage = plan.space, needs[0].trial.cell, needs[0].run.stage
     if plan.gpu:
-        compile = each * len(needs) >= _COMPILE_FROM_GPU
+        compile = work(plan, cell) * len(needs) >= _COMPILE_FROM_GPU
     else:
-        rule = space.optimizers[trial.cell.optimizer].rule
-        labels = [label for label, optimizer in space.optimizers.items() if optimizer.rule == rule]
-        compile = (
-            each * sum(most_runs(space, trial.cell._replace(optimizer=label))[run.stage] for label in labels)
-            >= _COMPILE_FROM
-        )
-    runs = tuple(description(need.trial.settings, need.run.seed) for need in needs)
-    return Pack(shared, runs, compile, reported and space.diagnostics)
+        rule = space.optimizers[cell.optimizer].rule
+        alike = [
+            cell._replace(optimizer=label) for label, other in space.optimizers.items() if other.rule == rule
+        ]
+        compile = work(plan, cell) * sum(most_runs(space, each)[stage] for each in alike) >= _COMPILE_FROM
+    runs = tuple(_run(plan, need) for need in needs)
+    return Pack(runs, traits_for(plan, cell, runs[0]), compile)
+
+
+def traits_for(plan: Plan, cell: Cell, run: Run) -> Traits:
+    """The cell's, but with the plain loop for a run that needs it."""
+    traits = plan.traits_of(cell)
+    return replace(traits, route="plain") if run.needs_plain_loop else traits
+
+
+def _whole_seeds(needs: Sequence[Need], size: int) -> Iterator[Sequence[Need]]:
+    """Packs in which all seeds have equally many runs, as only then do a seed's runs share their batches."""
+    by_count: dict[int, list[Need]] = defaultdict(list)
+    for _, group in groupby(needs, _seed):
+        of_seed = list(group)
+        by_count[len(of_seed)] += of_seed
+    for count, alike in by_count.items():
+        if count <= size:
+            yield from _chunks(alike, size - size % count)
+        else:
+            for of_one_seed in _chunks(alike, count):
+                yield from _chunks(of_one_seed, math.ceil(count / math.ceil(count / size)))
+
+
+def _run(plan: Plan, need: Need) -> Run:
+    return run_of(plan, need.trial.cell, need.trial.settings, need.run.stage, need.run.seed)
 
 
 def _seed(need: Need) -> int:

@@ -1,24 +1,24 @@
 """How far a launch has come, and how long it has to go."""
 
+import functools
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from statistics import median
-from typing import Self
 
-from rich import progress
-from rich.console import Console
-
+from study.run import packing
 from study.run.orders import Spent
-from study.run.packing import work
 from study.search.cell import CellSearch, count_runs
 from study.search.runs import Need
+from study.space import size
 from study.space.schema import Cell
 from study.store.plan import Plan
 
 _RECENT = 50
-_LINE_SECONDS = 30  # between lines, where the output is no terminal
+
+Display = Callable[[str, float], None]
+"""Shows a line of text, and the share of the work that is done."""
 
 
 def duration(seconds: float) -> str:
@@ -27,52 +27,54 @@ def duration(seconds: float) -> str:
 
 
 class Progress:
-    """A bar on a terminal, and a line now and then elsewhere."""
+    """Counts the work in the units of `packing.work`, and learns how long one takes."""
 
-    def __init__(self, plan: Plan, console: Console) -> None:
-        self._plan, self._console = plan, console
-        self._counts: dict[Cell, tuple[int, int]] = {}
+    def __init__(self, plan: Plan, display: Display) -> None:
+        self._plan, self._display = plan, display
+        self._run_work = functools.cache(functools.partial(packing.work, plan))
+        self._diagnosis_work = functools.cache(functools.partial(packing.diagnosis_work, plan))
+        self._at_most = "at most " if size.may_end_early(plan.space) else ""
+        self._counts: dict[Cell, tuple[int, int]] = {}  # runs finished, and runs in all
+        self._to_diagnose: dict[Cell, int] = {}
         self._partly: dict[str, float] = {}  # the work done so far on runs in training
-        self._busy = self._available = self._pace = 0.0
-        self._recent: deque[tuple[float, float]] = deque(maxlen=_RECENT)  # seconds and work, by task
-        self.runs = 0
-        self._began = self._looked = self._printed = time.monotonic()
-        self._bar = progress.Progress(
-            progress.BarColumn(),
-            progress.TextColumn("{task.description}"),
-            console=console,
-            transient=True,
-            refresh_per_second=2,
-            disable=not console.is_terminal,
-        )
-        self._task = self._bar.add_task("starting", total=None)
-
-    def __enter__(self) -> Self:
-        self._bar.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._console.is_terminal:
-            self._bar.stop()
+        self._busy = self._available = 0.0
+        self._training_paces: deque[float] = deque(maxlen=_RECENT)  # seconds for a unit of work
+        self._diagnosis_paces: deque[float] = deque(maxlen=_RECENT)
+        self.runs = self.diagnoses = 0
+        self._began = self._looked = time.monotonic()
 
     def recount(self, search: CellSearch) -> None:
         """A cell has begun a round."""
-        done, total = count_runs(self._plan.space, search.ledger, search.cell, search.trials, search.done)
-        to_diagnose = sum(need.run.key in search.ledger for need in search.missing())
-        self._counts[search.cell] = done - to_diagnose, total
+        space, ledger = self._plan.space, search.ledger
+        done, total = count_runs(space, ledger, search.cell, search.trials, search.done)
+        incomplete = sum(need.run.key in ledger for need in search.missing())
+        self._counts[search.cell] = done - incomplete, total
+        measured = sum(
+            ledger.diagnosed(run.key) for trial in search.trials if trial.winner for run in trial.runs
+        )
+        is_due = space.diagnostics and not search.done
+        self._to_diagnose[search.cell] = max(space.seeds - measured, 0) if is_due else 0
 
     def trained(self, needs: Sequence[Need], epochs: int, spent: Spent) -> None:
         """A pack has got through that many epochs in all; `spent` is for the last stretch."""
         self._busy += spent.busy
-        self.runs += len(needs) * (epochs == self._plan.space.epochs)
+        if epochs == self._plan.space.epochs:
+            self.runs += len(needs)
         gained = 0.0
         for trial, run, _ in needs:
-            so_far = self._cost(trial.cell) * epochs / self._plan.space.epochs
+            so_far = self._run_work(trial.cell) * epochs / self._plan.space.epochs
             gained += so_far - self._partly.get(run.key, 0)
             self._partly[run.key] = so_far
         if gained > 0:  # the halves of a pack that was too large start over
-            self._recent.append((spent.training, gained))
-            self._pace = median(seconds / done for seconds, done in self._recent)
+            self._training_paces.append(spent.working / gained)
+
+    def diagnosed(self, need: Need, spent: Spent) -> None:
+        """A run has its curvature measures."""
+        cell = need.trial.cell
+        self._busy += spent.busy
+        self.diagnoses += 1
+        self._to_diagnose[cell] = max(self._to_diagnose[cell] - 1, 0)
+        self._diagnosis_paces.append(spent.working / self._diagnosis_work(cell))
 
     def finished(self, cell: Cell, key: str) -> None:
         """One of a cell's runs is in the ledger."""
@@ -80,30 +82,41 @@ class Progress:
         self._counts[cell] = min(done + 1, total), total
         self._partly.pop(key, None)
 
-    def show(self, workers: int) -> None:
+    def show(self, workers: int, stalled: int) -> None:
         """Bring the display up to date."""
         now = time.monotonic()
         self._available += workers * (now - self._looked)
         self._looked = now
         done, total = map(sum, zip(*self._counts.values(), strict=True))
-        left = sum((most - finished) * self._cost(cell) for cell, (finished, most) in self._counts.items())
-        left = max(left - sum(self._partly.values()), 0)
-        text = f"{done:,} of {'at most ' * self._plan.space.search.race}{total:,} runs"
-        if self._pace:
-            text += f", about {duration(left * self._pace / workers)} left"
-        whole = sum(most * self._cost(cell) for cell, (_, most) in self._counts.items())
-        self._bar.update(self._task, description=text, total=whole, completed=whole - left)
-        if not self._console.is_terminal and now - self._printed >= _LINE_SECONDS:
-            self._printed = now
-            self._console.print(text)
+        text = f"{done:,} of {self._at_most}{total:,} runs"
+        if stalled:
+            text += f", stalled on {stalled} of {workers} workers"
+        elif self._training_paces or self._diagnosis_paces:
+            text += f", about {duration(self.seconds_left() / workers)} left"
+        whole = sum(most * self._run_work(cell) for cell, (_, most) in self._counts.items())
+        self._display(text, 1 - self._training_left() / whole if whole else 1)
+
+    def seconds_left(self) -> float:
+        """For one worker, the curvature measures included."""
+        training_pace = median(self._training_paces or self._diagnosis_paces)
+        diagnosis_pace = median(self._diagnosis_paces or self._training_paces)
+        diagnosing = sum(count * self._diagnosis_work(cell) for cell, count in self._to_diagnose.items())
+        return self._training_left() * training_pace + diagnosing * diagnosis_pace
 
     def summary(self) -> str:
         """What this launch has trained."""
+        measured = f" Took the curvature measures of {_runs(self.diagnoses)}." if self.diagnoses else ""
         if not self.runs:
-            return "No run was trained."
-        busy = min(self._busy / self._available, 1)
-        runs, took = f"{self.runs:,} run{'s' * (self.runs > 1)}", duration(self._looked - self._began)
-        return f"Trained {runs} in {took}; workers were busy {busy:.1%} of that time."
+            return f"No run was trained.{measured}"
+        busy, took = min(self._busy / self._available, 1), duration(self._looked - self._began)
+        return f"Trained {_runs(self.runs)} in {took}; workers were busy {busy:.1%} of that time.{measured}"
 
-    def _cost(self, cell: Cell) -> float:
-        return work(self._plan, cell.dataset, cell.model)
+    def _training_left(self) -> float:
+        left = sum(
+            (most - finished) * self._run_work(cell) for cell, (finished, most) in self._counts.items()
+        )
+        return max(left - sum(self._partly.values()), 0)
+
+
+def _runs(count: int) -> str:
+    return f"{count:,} run{'' if count == 1 else 's'}"

@@ -1,23 +1,49 @@
 """What a worker does, in whichever process it runs."""
 
 import functools
+import math
 import os
 import time
 import traceback
+from collections.abc import Callable
 from importlib import metadata
+from typing import Any
 
 import joblib
 import torch
 
-from study.run.orders import Ended, OutOfMemory, Paused, Probe, Source, Spent, Task, TaskFailure
-from study.store.folders import cache_folder, data_folder
-from trimsgd import data, devices
-from trimsgd.errors import InputError
-from trimsgd.feed import Resident
+from study.run import datasets
+from study.run.orders import (
+    Diagnose,
+    Diagnosed,
+    Ended,
+    Estimate,
+    Inspect,
+    Order,
+    OutOfMemory,
+    Pace,
+    Paused,
+    Probe,
+    Spent,
+    SplitSource,
+    Train,
+    WorkerFailure,
+)
+from study.store.folders import cache_folder
+from trimsgd import devices
+from trimsgd.errors import InputError, Replan
 from trimsgd.hardware import Hardware
-from trimsgd.own.probe import probe
-from trimsgd.settings import Traits
-from trimsgd.training import Training
+from trimsgd.plugins.loading import LOADER
+from trimsgd.plugins.references import users_line
+from trimsgd.spec import Form
+from trimsgd.train import pulse, timing
+from trimsgd.train.probe import probe
+from trimsgd.train.resident import Resident
+from trimsgd.train.training import Training
+from trimsgd.train.weights import Weights
+
+Stopwatch = Callable[[float], Spent]
+"""From the monotonic time at which the real work began, what has been spent until now."""
 
 
 def hardware(device: str | None) -> Hardware:
@@ -25,55 +51,94 @@ def hardware(device: str | None) -> Hardware:
     return devices.describe(device, joblib.cpu_count(only_physical_cores=True))
 
 
-def load(source: Source) -> "data.Split":
-    """The split, if this machine's copy has the content that the study was planned with."""
-    split = data.load(source.dataset, data_folder(source.folder)).split(source.held_out)
-    if split.checksum != source.checksum:
-        raise InputError(f"This worker's {source.dataset} differs from the data that the study began with.")
-    return split
-
-
 def first_device(device: str | None) -> str:
     """Where a worker trains that is given `device`."""
     return devices.resolve(device)[0]
 
 
-def work(task: Task | Probe, device: str | None, name: str) -> Paused | Ended | Traits:
-    """Carry out a task as the worker `name`. Only `InputError` and `TaskFailure` are raised."""
+def work(order: Order, device: str | None, name: str) -> Any:
+    """Carry out an order as the worker `name`. Only `InputError`, `Replan` and `WorkerFailure` are raised."""
+    began = time.monotonic()
+
+    def stopwatch(ready: float) -> Spent:
+        now = time.monotonic()
+        return Spent(name, now - began, now - ready)
+
     try:
-        return _work(task, first_device(device), name)
+        return _work(order, first_device(device), stopwatch)
     except InputError as error:
         raise InputError(str(error)) from None
-    except Exception as error:
+    except Replan as error:
+        raise Replan(error.files, error.obstacle) from None
+    except (Exception, SystemExit) as error:
         last = traceback.extract_tb(error.__traceback__)[-1]
-        kind = OutOfMemory if isinstance(error, torch.OutOfMemoryError) else TaskFailure
-        raise kind(f"{type(error).__name__}: {error} ({last.filename}, line {last.lineno})", name) from None
+        line = users_line(error) or f" ({last.filename}, line {last.lineno})"
+        kind = OutOfMemory if isinstance(error, torch.OutOfMemoryError) else WorkerFailure
+        raise kind(f"{type(error).__name__}: {error}{line}", name) from None
+    finally:
+        pulse.beat(math.inf)
 
 
-def _work(task: Task | Probe, device: str, name: str) -> Paused | Ended | Traits:
-    began = time.monotonic()
+def _work(order: Order, device: str, stopwatch: Stopwatch) -> object:
+    pulse.beat(pulse.LONG)
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
     devices.prepare(device)
-    if isinstance(task, Probe):
-        return probe(task.recipe, task.runs, _resident(task.source, device), task.diagnose)
-    training = Training(task.pack, _resident(task.source, device), task.checkpoint)
+    match order:
+        case Inspect():
+            return datasets.summarise(order.source, order.held_outs)
+        case Probe(source=Form() as form):
+            data = timing.made_up(form, max(run["batch_size"] for run in order.runs), device)
+            return probe(order.runs, data, order.diagnose)
+        case Probe(source=SplitSource() as source):
+            return probe(order.runs, _resident(source, device), order.diagnose)
+        case Train():
+            return _train(order, device, stopwatch)
+        case Diagnose():
+            return _diagnose(order, _resident(order.source, device), stopwatch)
+        case Estimate():
+            return Pace(*timing.seconds(order.pack, order.form, device, order.diagnose))
+    raise TypeError(order)
+
+
+def _train(order: Train, device: str, stopwatch: Stopwatch) -> Paused | Ended:
+    data = _resident(order.source, device)
+    training = Training(order.pack, data, order.checkpoint)
     ready = time.monotonic()
-
-    def spent() -> Spent:
-        return Spent(name, time.monotonic() - began, time.monotonic() - ready)
-
     while True:
-        before = time.monotonic()
+        epoch_began = time.monotonic()
         training.advance()
         if training.done:
-            return Ended(training.outcomes(), _provenance(device), spent())
-        if 2 * time.monotonic() - before - began > task.seconds and (checkpoint := training.checkpoint()):
-            return Paused(training.curves(), checkpoint, len(training.history), spent())
+            files = [
+                each.to_bytes(data.form) if each and order.keep_weights else None for each in training.weights
+            ]
+            provenance = _provenance(device) | {"route": order.pack.traits.route}
+            return Ended(training.outcomes, files, provenance, stopwatch(ready))
+        after_another_epoch = stopwatch(ready).busy + (time.monotonic() - epoch_began)
+        if after_another_epoch > order.seconds and (checkpoint := training.checkpoint()):
+            return Paused(training.curves(), checkpoint, training.epoch, stopwatch(ready))
+
+
+def _diagnose(order: Diagnose, data: Resident, stopwatch: Stopwatch) -> Diagnosed:
+    from trimsgd.train.diagnostics import measure  # brings in SciPy
+
+    ready = time.monotonic()
+    try:
+        measured = measure(order.run, Weights.from_bytes(order.weights)[0], data)
+    except (InputError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:  # no eigensolver always converges, and the run's losses are worth keeping
+        return Diagnosed({}, f"{type(error).__name__}: {error}", stopwatch(ready))
+    return Diagnosed(
+        {name: value for name, value in measured.items() if math.isfinite(value)}, "", stopwatch(ready)
+    )
 
 
 @functools.lru_cache(maxsize=3)
-def _resident(source: Source, device: str) -> Resident:
-    return Resident.of(load(source), device)
+def _resident(source: SplitSource, device: str) -> Resident:
+    split = datasets.load_split(source)
+    if source.data.function:
+        LOADER.forget()
+    return Resident.of(split, device)
 
 
 @functools.cache

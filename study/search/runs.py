@@ -6,10 +6,9 @@ from study.space.schema import Cell
 from study.store.ledger import Ledger
 from study.store.objective import diverged
 from study.store.plan import Plan
-from study.store.trials import Stage, Trial, TrialRun, fingerprint
+from study.store.trials import Settings, Stage, Trial, TrialRun
 from trimsgd.data import HeldOut
-from trimsgd.own.references import absolute
-from trimsgd.settings import COMMON, TRAINING_VERSION, Recipe, Run
+from trimsgd.spec import Run
 
 FIRST_FINAL_SEED = 1_000_000
 """Final runs take their seeds from here on, beyond any that a search can have used."""
@@ -23,58 +22,52 @@ class Need(NamedTuple):
     reported: bool = False
 
 
-def is_met(plan: Plan, ledger: Ledger, need: Need) -> bool:
-    """Whether the ledger has the run, with all that the study wants of it."""
-    key = need.run.key
-    if key not in ledger:
-        return False
-    if need.reported and plan.space.diagnostics and not diverged(plan, ledger, need.trial.cell.dataset, key):
-        return ledger.diagnosed(key)
-    return True
-
-
 def held_out(plan: Plan, stage: Stage) -> HeldOut:
     """What the runs of a stage are scored on."""
     return plan.space.select_on if stage == "search" else "test"
 
 
-def spec(plan: Plan, trial: Trial, stage: Stage, seed: int) -> dict[str, Any]:
-    """All that determines a run's result."""
-    space, cell = plan.space, trial.cell
-    rule = space.optimizers[cell.optimizer].rule
-    without_trimming = {} if trial.settings["trim"] else {"trim_schedule": COMMON["trim_schedule"].default}
-    return {
-        "training_version": TRAINING_VERSION,
-        "data_checksum": plan.checksums[cell.dataset][held_out(plan, stage)],
-        "model": plan.sources.get(cell.model, cell.model),
-        "rule": plan.sources.get(rule, rule),
-        "epochs": space.epochs,
-        "batch_size": space.batch_size,
-        "precision": plan.precision,
-        "settings": trial.settings | without_trimming,
-        "seed": seed,
-    }
+def is_met(plan: Plan, ledger: Ledger, need: Need) -> bool:
+    """Whether the ledger has the run, with all that the study wants of it."""
+    key = need.run.key
+    if key not in ledger:
+        return False
+    if not need.reported or diverged(plan, ledger, need.trial.cell.dataset, key):
+        return True
+    if plan.wants_weights and not ledger.has_weights(key):
+        return False
+    return ledger.diagnosed(key) or not plan.space.diagnostics
 
 
-def extend(plan: Plan, trial: Trial, stage: Stage, count: int) -> list[TrialRun]:
-    """The trial's first `count` runs of that stage, added to it where it lacks them."""
-    runs = [run for run in trial.runs if run.stage == stage]
-    first = FIRST_FINAL_SEED if stage == "final" else 0
-    for seed in range(first + len(runs), first + count):
-        runs.append(TrialRun(stage, seed, fingerprint(spec(plan, trial, stage, seed))))
-        trial.runs.append(runs[-1])
-    return runs[:count]
-
-
-def recipe(plan: Plan, cell: Cell) -> Recipe:
-    """What a cell's runs share with their pack mates."""
+def run_of(plan: Plan, cell: Cell, settings: Settings, stage: Stage, seed: int) -> Run:
+    """A trial's settings and a seed as the trainer takes them."""
     space = plan.space
-    names = (cell.model, space.optimizers[cell.optimizer].rule)
-    model, rule = (absolute(name, space.folder) for name in names)
-    return Recipe(model, rule, space.epochs, space.batch_size, plan.precision, *map(plan.sources.get, names))
+    arguments = space.model_arguments(cell.model)
+    model, rule = space.model(cell.model).model, space.optimizers[cell.optimizer].rule
+    task = space.dataset(cell.dataset).task
+    named = (model, rule, task, *settings.values())
+    return Run(
+        model,
+        rule,
+        {"batch_size": space.batch_size}
+        | {name: settings[name] for name in settings if name not in arguments},
+        seed,
+        space.epochs,
+        plan.precision,
+        {own_name: settings[name] for name, own_name in arguments.items()},
+        task,
+        plan.checksums[cell.dataset][held_out(plan, stage)],
+        {str(name): plan.code_of(str(name)) for name in named if name in plan.sources or name in plan.code},
+    )
 
 
-def description(settings: dict[str, Any], seed: int) -> Run:
-    """A run as the trainer takes it."""
-    common = {name: settings[name] for name in COMMON}
-    return Run(seed, **common, options={name: settings[name] for name in settings if name not in COMMON})
+def spec(plan: Plan, trial: Trial, stage: Stage, seed: int) -> dict[str, Any]:
+    """All that determines a run's result. Its `fingerprint` is the run's key."""
+    run = run_of(plan, trial.cell, trial.settings, stage, seed)
+    found = run.spec()
+    if (
+        run.code and not plan.facts
+    ):  # format 1, in which a user's keyword could be called like a later setting
+        found["batch_size"] = plan.space.batch_size
+        found["settings"] = trial.settings | {"trim_schedule": found["settings"]["trim_schedule"]}
+    return found

@@ -6,26 +6,25 @@ from collections.abc import Iterator, Sequence
 import yaml
 
 from study.space.domains import Domain, Range
-from study.space.schema import KEYS, Space
+from study.space.schema import KEYS, Optimizer, Space
 from trimsgd.settings import Value
 
 _LISTED = 12
+_UNSET = ("not set",)
 
 
 def to_yaml(space: Space) -> str:
     """A space file with every default spelt out, which loads back as an equal space."""
-    content = space.model_dump(
-        mode="json",
-        exclude={"optimizers", "folder", "dataset_entries", "model_entries", "objective"},
-        exclude_none=True,
-    )
-    content["optimizers"] = {
-        label: {"rule": optimizer.rule}
-        | {
-            name: _plain(domain)
-            for name, domain in optimizer.settings.items()
-            if name != "lr" or not optimizer.find_lr
+    content = space.model_dump(mode="json", include=set(KEYS) - {"optimizers"}, exclude_none=True)
+    if space.dataset_entries:
+        content["datasets"] = {label: space.dataset(label).entry() for label in space.datasets}
+    if space.model_entries:
+        models = {label: space.model(label) for label in space.models}
+        content["models"] = {
+            label: {"model": one.model} | _written(one.settings) for label, one in models.items()
         }
+    content["optimizers"] = {
+        label: {"rule": optimizer.rule} | _written(_given(optimizer))
         for label, optimizer in space.optimizers.items()
     }
     return yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=sys.maxsize)
@@ -40,6 +39,14 @@ _Dumper.add_representer(
 )
 
 
+def _given(optimizer: Optimizer) -> dict[str, Domain]:
+    return {name: one for name, one in optimizer.settings.items() if name != "lr" or not optimizer.find_lr}
+
+
+def _written(settings: dict[str, Domain]) -> dict[str, object]:
+    return {name: _plain(domain) for name, domain in settings.items()}
+
+
 def _plain(domain: Domain) -> object:
     if isinstance(domain, Range):
         kind = int if domain.integer else float
@@ -51,10 +58,21 @@ def changes(old: Space, new: Space) -> list[str]:
     """One line for each difference, such as `epochs: 100 -> 50`; none if the spaces are the same."""
     lines = []
     before, after = _flat(old), _flat(new)
-    for key, domain in after.items():
-        if key in before:
-            lines += [f"{key}: {change}" for change in _differences(before[key], domain)]
+    for key in after | before:
+        owner = key.rpartition(".")[0]
+        if key in before and key in after:
+            lines += [f"{key}: {change}" for change in _differences(before[key], after[key])]
+        elif _is_same_kind(before, after, owner):
+            lines += [
+                f"{key}: {change}" for change in _differences(before.get(key, _UNSET), after.get(key, _UNSET))
+            ]
     return lines
+
+
+def _is_same_kind(before: dict[str, Domain], after: dict[str, Domain], owner: str) -> bool:
+    """Whether both spaces have that optimizer, model or data set, and it is of one rule, class or file."""
+    keys = (f"{owner}.{kind}" for kind in ("rule", "model", "data"))
+    return any(key in before and before[key] == after.get(key) for key in keys)
 
 
 def _flat(space: Space) -> dict[str, Domain]:
@@ -66,7 +84,14 @@ def _flat(space: Space) -> dict[str, Domain]:
             flat[key] = tuple(value) if isinstance(value, tuple | dict) else (value,)
     for label, optimizer in space.optimizers.items():
         flat[f"optimizers.{label}.rule"] = (optimizer.rule,)
-        flat |= {f"optimizers.{label}.{name}": domain for name, domain in optimizer.settings.items()}
+        flat |= {f"optimizers.{label}.{name}": domain for name, domain in _given(optimizer).items()}
+    for label in space.models:
+        flat[f"models.{label}.model"] = (space.model(label).model,)
+        flat |= {f"models.{label}.{name}": domain for name, domain in space.model(label).settings.items()}
+    for label in space.datasets:
+        flat |= {
+            f"datasets.{label}.{name}": (str(value),) for name, value in space.dataset(label).entry().items()
+        }
     return flat
 
 

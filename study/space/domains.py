@@ -22,3 +22,10 @@ class Range(Frozen):
 
 Domain = tuple[Value, ...] | Range
 """The values that a setting may take: distinct choices in the order written (one, if fixed), or a range."""
+
+
+def extremes_or_choices(domain: Domain) -> tuple[Value, ...]:
+    """All of the choices, or the two ends of a range."""
+    if not isinstance(domain, Range):
+        return domain
+    return (int(domain.low), int(domain.high)) if domain.integer else (domain.low, domain.high)

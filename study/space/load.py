@@ -1,9 +1,11 @@
 """From a path or a ready study's name to a space."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 
 import search_spaces
+from study.space.dictionaries import as_tree, name_for
 from study.space.nodes import parse
 from study.space.overrides import override
 from study.space.resolve import resolve
@@ -22,7 +24,7 @@ def ready_studies() -> dict[str, Path]:
 def load_space(source: str, overrides: Sequence[str] = ()) -> Space:
     """Read the file or ready study `source`, apply each KEY=VALUE in order, and check the result."""
     try:
-        path = _locate(source)
+        path = locate(source)
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
@@ -33,12 +35,19 @@ def load_space(source: str, overrides: Sequence[str] = ()) -> Space:
     if not isinstance(root.value, dict):
         problem = "is empty" if root.empty else "is not a mapping of keys to values"
         raise InputError(f"{source} {problem}. A space needs `datasets:`, `models:` and `optimizers:`.")
-    for text in overrides:
-        root = override(root, text)
-    return resolve(root, path)
+    return resolve(reduce(override, overrides, root), path.stem, path.absolute().parent)
 
 
-def _locate(source: str) -> Path:
+def space_from(
+    content: Mapping[str, object], overrides: Sequence[str] = ()
+) -> tuple[Space, dict[str, object]]:
+    """The space that a dictionary describes, and the classes and functions in it by their references."""
+    root, objects = as_tree(content)
+    return resolve(reduce(override, overrides, root), name_for(root), Path.cwd()), objects
+
+
+def locate(source: str) -> Path:
+    """The file that `source` stands for."""
     path = Path(source)
     if path.exists() and not path.is_dir():
         return path

@@ -29,7 +29,8 @@ _TAGS = {None, "!", *(f"tag:yaml.org,2002:{kind}" for kind in ("str", "int", "fl
 class Node:
     """A text, list or mapping. `origin` is a file's name, or a `--set` option, which has no `line`.
 
-    A list item is `glued` if only a comma parts it from the one before, as the 5 in `[0,5]`.
+    A list item is `glued` if only a comma parts it from the one before, as the 5 in `[0,5]`. A list
+    is `quoted` if it is a tuple of Python's.
     """
 
     value: "str | list[Node] | dict[str, Node]"

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from study.space import values
 from study.space.nodes import MAX_DEPTH, Node, parse, shown
-from study.space.optimizers import SETTINGS, labelled
-from trimsgd.settings import Number, Value, Word
+from study.space.optimizers import ALL_SETTINGS, labelled
+from trimsgd.settings import FOR_RULE, Setting, Value
 from trimsgd.spelling import find, suggest
 
 
@@ -20,7 +20,7 @@ def parse_assignment(text: str, key_length: int = 0) -> tuple[str, Node]:
     return key, parse(value.strip().encode(errors="backslashreplace"), whole.origin, numbered=False)
 
 
-def parse_setting(text: str, specs: Mapping[str, Number | Word]) -> tuple[str, tuple[Value, ...]]:
+def parse_setting(text: str, specs: Mapping[str, Setting]) -> tuple[str, tuple[Value, ...]]:
     """The name in `specs` that KEY=VALUE sets, and its one or more values, checked as in a space file."""
     key, node = parse_assignment(text)
     [name] = values.fields(replace(node, value={key: node}), "", specs)
@@ -37,6 +37,13 @@ def override(root: Node, text: str) -> Node:
         key, value = parse_assignment(text)
         if find(key, ("optimizers",)) and not isinstance(value.value, dict) and not value.empty:
             value = _pick(entries, value)
+        section, *below = key.split(".")
+        if (name := find(section, ("datasets", "models"))) and (listed := _child(root, name)):
+            if below:  # a plain list becomes labels, so that one of them can take a setting
+                root = _set(root, [name], replace(listed, value=labelled(listed, name), quoted=False))
+                return _set(root, [name, *_label_and_keys(below, labelled(listed, name))], value)
+            if isinstance(listed.value, dict) and not isinstance(value.value, dict) and not value.empty:
+                value = _pick(listed.value, value)
         return _set(root, key.split("."), value)
     # A label may hold dots and equals signs, so the longest one that fits is taken whole.
     fitting = [label for label in entries if rest.startswith((f"{label}.", f"{label}="))]
@@ -44,11 +51,20 @@ def override(root: Node, text: str) -> Node:
     key, value = parse_assignment(text, len(head) + 1 + len(label))
     parts = key[len(head) + 1 + len(label) :].split(".")
     # The label ends where a setting's name begins, which also lets a new one hold dots.
-    named = (index for index, part in enumerate(parts) if index and find(part, ("rule", *SETTINGS)))
+    named = (index for index, part in enumerate(parts) if index and find(part, ("rule", *ALL_SETTINGS)))
     end = next(named, len(parts) if isinstance(value.value, dict) or value.empty else max(len(parts) - 1, 1))
     label += ".".join(parts[:end])
     root = _set(root, ["optimizers"], replace(optimizers or value, value=entries, quoted=False))
-    return _set(root, ["optimizers", label, *parts[end:]], value)
+    path = parts[end:]
+    if len(path) > 1 and f"{path[0]}." == FOR_RULE:
+        path[:2] = [FOR_RULE + path[1]]
+    return _set(root, ["optimizers", label, *path], value)
+
+
+def _label_and_keys(parts: list[str], entries: dict[str, Node]) -> list[str]:
+    """A label such as `houses.csv` holds dots, so the longest one that fits is taken whole."""
+    length = max((end for end in range(1, len(parts) + 1) if ".".join(parts[:end]) in entries), default=1)
+    return [".".join(parts[:length]), *parts[length:]]
 
 
 def _pick(entries: dict[str, Node], labels: Node) -> Node:

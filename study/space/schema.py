@@ -2,9 +2,10 @@
 
 from typing import Literal, NamedTuple
 
-from study.space.domains import Domain, Frozen, Range
+from study.space.domains import Domain, Frozen, Range, extremes_or_choices
 from study.space.search import Search
 from trimsgd.data.description import DataSpec
+from trimsgd.spec import is_reference
 
 
 class Optimizer(Frozen):
@@ -77,6 +78,28 @@ class Space(Frozen):
         arguments = self.model(cell.model).settings
         of_model = {name: arguments[own] for name, own in self.model_arguments(cell.model).items()}
         return self.optimizers[cell.optimizer].settings | of_model
+
+    def references_of(self, cell: Cell) -> list[str]:
+        """Each piece of users' code that a run of the cell may name."""
+        choices = (
+            value for domain in self.domains(cell).values() if isinstance(domain, tuple) for value in domain
+        )
+        parts = (
+            self.model(cell.model).model,
+            self.optimizers[cell.optimizer].rule,
+            self.dataset(cell.dataset).task,
+        )
+        return [str(name) for name in dict.fromkeys((*parts, *choices)) if is_reference(name)]
+
+    def references(self) -> list[str]:
+        """Those of all cells."""
+        return list(dict.fromkeys(name for cell in self.cells() for name in self.references_of(cell)))
+
+    def batch_sizes(self, optimizer: str | None = None) -> list[int]:
+        """Those that one optimizer lists, or all do; of a range, its ends."""
+        chosen = [self.optimizers[optimizer]] if optimizer else self.optimizers.values()
+        domains = (each.settings.get("batch_size", (self.batch_size,)) for each in chosen)
+        return [int(size) for domain in domains for size in extremes_or_choices(domain)]
 
     def varied(self, cell: Cell) -> list[str]:
         """The names of the settings in which a cell's trials may differ."""

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import pairwise
@@ -11,7 +12,8 @@ from pydantic import BaseModel
 
 from study.space.domains import Domain, Range
 from study.space.nodes import Node, refuse_repeat, shown
-from trimsgd.settings import Number, Value, Word
+from trimsgd.settings import Flag, Number, Setting, Value, Word
+from trimsgd.spec import is_reference
 from trimsgd.spelling import find, suggest
 
 _NUMBER = re.compile(r"([+-]?(?:\d+(?:_\d+)*\.?\d*|\.\d+))(?:[eE]([+-]?\d{1,4}))?\s*(%?)")
@@ -23,12 +25,16 @@ _SYNONYMS = {
     "label_noise": "noise",
     "p": "noise",
     "q": "trim",
+    "warm_up": "warmup",
+    "grad_clip": "clip",
+    "max_grad_norm": "clip",
     "wd": "weight_decay",
     "min": "low",
     "max": "high",
 }
 _MAX_WHOLE = 10**9
 MAX_EPOCHS = 100_000
+MAX_LABEL = 100
 _COUNT = Number(None, low=1, integer=True)
 _EPOCHS = Number(None, low=1, high=MAX_EPOCHS, includes_high=True, integer=True)
 
@@ -148,14 +154,43 @@ def items(node: Node, key: str) -> list[Node]:
     return node.value
 
 
-def choices(node: Node, key: str, spec: Number | Word) -> tuple[Value, ...]:
+def choices(node: Node, key: str, spec: Setting) -> tuple[Value, ...]:
     """The distinct values of a list, in the order written."""
     nodes = items(node, key)
     if isinstance(spec, Word):
         spelt = {text(item, key): item for item in nodes}
-        return tuple(dict.fromkeys(word(item, key, spec.choices) for item in spelt.values()))
+        return tuple(dict.fromkeys(_word_or_function(item, key, spec) for item in spelt.values()))
+    if isinstance(spec, Flag):
+        return tuple(dict.fromkeys(flag(item, key) for item in nodes))
     check_commas(nodes, key, spec)
     return tuple(dict.fromkeys(number(item, key, spec) for item in nodes))
+
+
+def _word_or_function(node: Node, key: str, spec: Word) -> str:
+    typed = text(node, key)
+    if spec.or_function and (":" in typed or typed.endswith(".py")):
+        return reference(node, key, typed)
+    return word(node, key, spec.choices)
+
+
+def reference(node: Node, key: str, typed: str) -> str:
+    """`typed`, if it has the form of a reference."""
+    if len(typed) > 500 or not typed.isprintable() or not is_reference(typed):
+        node.refuse(
+            key,
+            f"`{shown(typed)}` names no class or function. Write `my_file.py:MyClass` or "
+            f"`torch.optim:AdamW`.",
+        )
+    return typed
+
+
+def label(typed: str, node: Node, key: str) -> str:
+    """A name that the user gives to an optimizer or a model."""
+    if not 0 < len(typed.strip()) <= MAX_LABEL:
+        node.refuse(f"{key}.{typed}", f"a label has 1 to {MAX_LABEL} characters.")
+    if any(unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp") for char in typed):
+        node.refuse(f"{key}.{typed}", "a label cannot hold control characters.")
+    return typed.strip()
 
 
 def check_commas(nodes: list[Node], key: str, spec: Number) -> None:
@@ -179,9 +214,9 @@ def check_commas(nodes: list[Node], key: str, spec: Number) -> None:
             )
 
 
-def domain(node: Node, key: str, spec: Number | Word) -> Domain:
+def domain(node: Node, key: str, spec: Setting) -> Domain:
     """A setting's values: a scalar is fixed, a list is a choice, and a mapping is a range."""
-    if not isinstance(node.value, dict) or isinstance(spec, Word):
+    if not isinstance(node.value, dict) or not isinstance(spec, Number):
         return choices(node, key, spec)
     entries = fields(node, key, ("low", "high", "log"))
     if not {"low", "high"} <= entries.keys():

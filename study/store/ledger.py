@@ -1,112 +1,142 @@
-"""The finished runs on disk: one JSON Lines file per pack, written once and never changed.
+"""The finished runs on disk: a file for each pack, written once and never changed, and the winners' weights.
 
-A file's first line maps each run's key to its objective (null if it diverged) and to where its own line
-starts, in bytes after the first. Whole packs land at once, so an interrupted study forms the same packs when
-it goes on. Records with curvature measures are in `*.diagnosed.jsonl`, and stand in for those without.
+Whole packs land at once, so an interrupted study forms the same packs when it goes on. Records with curvature
+measures are in `*.diagnosed.jsonl`, and stand in for those without.
 """
 
-import json
+import functools
 import math
+import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from study.store.files import write_text
-from study.store.trials import fingerprint
+from study.store import pack_files
+from study.store.files import replacing, write_text
+from study.store.pack_files import Index, Record
+from trimsgd import safetensors_file
 from trimsgd.errors import InputError
-from trimsgd.spec import Outcome
+from trimsgd.spec import fingerprint
 
-FORMAT = 1
+__all__ = ["FORMAT", "Ledger", "Record"]
+
+FORMAT = 2
 _DIAGNOSED = ".diagnosed.jsonl"
 
 
-@dataclass(frozen=True)
-class Record:
-    """A finished run. `spec` is all that went into its key; `started` and `ended` are Unix times."""
-
-    key: str
-    spec: dict[str, Any]
-    outcome: Outcome
-    provenance: dict[str, str]
-    started: float
-    ended: float
+class _Entry(NamedTuple):
+    loss: float
+    file: str
+    offset: int
 
 
 class Ledger:
-    """The runs of every study under one results folder. Opening it writes nothing."""
+    """The runs of every study under one results folder. Opening it writes nothing.
 
-    def __init__(self, root: Path) -> None:
+    The runs of a `damaged` file count as not trained. With `warn`, a warning names it.
+    """
+
+    def __init__(self, root: Path, warn: bool = True) -> None:
         self.folder = root / "ledger"
         self._check_format()
-        self._index: dict[str, tuple[float, str, int]] = {}
-        for path in sorted((self.folder / "packs").glob("*.jsonl")):
-            self._note(path.name, self._line(path, None))
+        self.damaged: list[Path] = []
+        self._index: dict[str, _Entry] = {}
+        self._scores = functools.lru_cache(maxsize=50_000)(lambda entry: self._read(entry).outcome.scores)
+        for path in sorted((self.folder / "packs").glob("[!.]*.jsonl")):
+            if index := pack_files.verified_index(path):
+                self._note(path.name, index)
+            else:
+                self.damaged.append(path)
+        for path in self.damaged if warn else ():
+            warnings.warn(
+                f"{path} is damaged, so its runs are left out. A launch trains them again.", stacklevel=2
+            )
 
     def __contains__(self, key: str) -> bool:
         return key in self._index
 
     def loss(self, key: str) -> float:
-        """The run's mean held-out loss over its last tenth of epochs; infinite if it diverged."""
-        return self._index[key][0]
+        """The run's mean held-out loss over its last tenth of epochs; infinite if that is not finite."""
+        return self._index[key].loss
 
     def scores(self, key: str) -> dict[str, float]:
         """A finished run's scores; none if its loss was not finite."""
-        return self.read(key).outcome.scores
+        return self._scores(self._index[key])
 
     def diagnosed(self, key: str) -> bool:
         """Whether the run has finished and has been through the curvature measures."""
-        return key in self._index and self._index[key][1].endswith(_DIAGNOSED)
+        return key in self._index and self._index[key].file.endswith(_DIAGNOSED)
 
     def stamp(self, key: str) -> object:
         """A value that changes when the record under `key` does, at far less cost than reading it."""
-        objective, name, _ = self._index[key]
-        return objective, name, (self.folder / "packs" / name).stat().st_size
+        loss, file, _ = self._index[key]
+        return loss, file, (self.folder / "packs" / file).stat().st_size
 
     def read(self, key: str) -> Record:
         """The whole record of a finished run."""
-        _, name, offset = self._index[key]
-        fields = self._line(self.folder / "packs" / name, offset)
-        return Record(outcome=Outcome(**fields.pop("outcome")), **fields)
+        return self._read(self._index[key])
+
+    def weights_path(self, key: str) -> Path:
+        """Where the run's weights are, if it has kept them."""
+        return self.folder / "weights" / f"{key}.safetensors"
+
+    def has_weights(self, key: str) -> bool:
+        """Whether the run has kept its weights, and they are whole."""
+        path = self.weights_path(key)
+        return path.exists() and safetensors_file.is_sound(path.read_bytes())
 
     def create(self) -> None:
-        """Mark the folder with the format's version, unless that has been done."""
-        if not (self.folder / "format").exists():
+        """Mark the folder with this format's version. Files of earlier formats stay as they are."""
+        if self._format() != FORMAT:
             write_text(self.folder / "format", f"{FORMAT}\n")
 
     def add(self, records: Sequence[Record], diagnosed: bool = False) -> None:
         """Store the runs of one pack: all of them, or none if the write is cut short."""
-        lines = [json.dumps(vars(record), default=vars, allow_nan=False) + "\n" for record in records]
-        offsets = accumulate(map(len, lines), initial=0)  # the lines are ASCII
-        header = {record.key: (record.outcome.scores.get("mean_loss"), next(offsets)) for record in records}
-        name = fingerprint(*header) + (_DIAGNOSED if diagnosed else ".jsonl")
-        write_text(self.folder / "packs" / name, "".join([json.dumps(header), "\n", *lines]))
-        self._note(name, header)
+        index, content = pack_files.encode(records)
+        name = fingerprint(*index) + (_DIAGNOSED if diagnosed else ".jsonl")
+        with replacing(self.folder / "packs" / name) as file:
+            file.write(content)
+        self._note(name, index)
 
-    def _note(self, name: str, header: dict[str, tuple[float | None, int]]) -> None:
-        for key, (objective, offset) in header.items():
-            if not self.diagnosed(key):
-                self._index[key] = (math.inf if objective is None else objective, name, offset)
+    def add_weights(self, key: str, content: bytes) -> None:
+        """Store a run's weights, given as a safetensors file."""
+        with replacing(self.weights_path(key)) as file:
+            file.write(content)
 
-    def _line(self, path: Path, offset: int | None) -> dict[str, Any]:
-        """The first line, or the one at `offset` after it."""
-        with path.open("rb") as file:
-            line = file.readline()
-            if offset is not None:
-                file.seek(len(line) + offset)
-                line = file.readline()
-        try:
-            return json.loads(line)
-        except ValueError:
-            raise InputError(
-                f"{path} is damaged. Restore it from a backup, or move it out of the ledger "
-                "and launch again to train its runs anew."
-            ) from None
+    def set_damage_aside(self) -> list[Path]:
+        """Move the damaged files to a folder of their own, and return their new paths."""
+        moved = []
+        for path in self.damaged:
+            (self.folder / "damaged").mkdir(exist_ok=True)
+            places = (self.folder / "damaged" / f"{number}-{path.name}" for number in count(1))
+            moved.append(path.rename(next(place for place in places if not place.exists())))
+        self.damaged = []
+        return moved
+
+    def _note(self, file: str, index: Index) -> None:
+        for key, (loss, offset) in index.items():
+            new, old = _Entry(math.inf if loss is None else loss, file, offset), self._index.get(key)
+            if old is None or old.file == file or self._precedence(new) < self._precedence(old):
+                self._index[key] = new
+
+    def _precedence(self, entry: _Entry) -> tuple[float, bool]:
+        """Merged ledgers may both have a run. The one trained first counts, with its measures
+        if it has any."""
+        return self._read(entry).ended, not entry.file.endswith(_DIAGNOSED)
+
+    def _read(self, entry: _Entry) -> Record:
+        return pack_files.read_record(self.folder / "packs" / entry.file, entry.offset)
+
+    def _format(self) -> int | str | None:
+        marker = self.folder / "format"
+        if not marker.exists():
+            return None
+        text = marker.read_text(errors="replace").strip()
+        return int(text) if text.isdecimal() else text
 
     def _check_format(self) -> None:
-        marker = self.folder / "format"
-        if marker.exists() and (found := marker.read_text().strip()) != str(FORMAT):
+        if (found := self._format()) not in (None, *range(1, FORMAT + 1)):
             raise InputError(
                 f"{self.folder} has ledger format {found}, which is newer than this release's {FORMAT}. "
                 "Upgrade the package to open it; nothing was changed."

@@ -3,17 +3,20 @@
 import math
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from study.space.schema import Cell, Space
-from study.store.files import write_text
+from study.store.files import replacing, write_text
 from study.store.searches import SearchRecord
 from study.store.trials import Settings, fingerprint
 from trimsgd import data
 from trimsgd.errors import InputError
-from trimsgd.settings import Precision, Traits
-from trimsgd.spec import Metric
+from trimsgd.plugins.references import absolute
+from trimsgd.settings import Precision
+from trimsgd.spec import Code, Form, Metric, Traits
 from trimsgd.tasks.metrics import METRICS
+
+_BUILT_IN = Traits()
 
 
 class DataFacts(BaseModel):
@@ -24,6 +27,7 @@ class DataFacts(BaseModel):
 
     metrics: tuple[Metric, ...]
     untrained_loss: float
+    form: Form | None = None
     cautions: tuple[str, ...] = ()
 
 
@@ -31,25 +35,62 @@ class Plan(BaseModel):
     """A space, and what its launch settled.
 
     `checksums` maps each data set to the content hash of its `validation` and `test` splits, and `examples`
-    to their numbers of training examples. `sources` has a hash for each piece of the user's code.
-    `gpu`, `pack_sizes` (by model) and `traits` (by model, then rule) decide the packs.
-    `proposals` keeps what the samplers have proposed. `provenance`
-    names versions, git commit and device, and `command` repeats the study.
+    to their numbers of training examples. `sources` has a hash for each piece of the user's code, over its
+    `code_files`. `gpu`, `pack_sizes` (by model) and `cell_traits` decide the packs. `auto_precision` is what
+    `auto` stands for in this study. `origin` is the space file, relative to the results folder. `searches`,
+    and in ledger format 1 `proposals`, keep what the samplers have proposed. `provenance` names versions, git
+    commit and device, and `command` repeats the study.
+
+    `code` and `wants_weights` belong to the launch under way, and are not stored.
     """
 
     space: Space
     precision: Precision
     checksums: dict[str, dict[str, str]]
     examples: dict[str, dict[str, int]] = {}
+    facts: dict[str, DataFacts] = {}
     sources: dict[str, str] = {}
+    code_files: dict[str, tuple[str, ...]] = {}
     gpu: bool = False
     pack_sizes: dict[str, int] = {}
-    traits: dict[str, dict[str, Traits]] = {}
+    cell_traits: dict[str, Traits] = {}
+    auto_precision: Precision | None = None
+    origin: str = ""
     proposals: dict[str, list[Settings]] = {}
     searches: SearchRecord = SearchRecord()
-    facts: dict[str, DataFacts] = {}
     provenance: dict[str, str] = {}
     command: str = ""
+    code: dict[str, Code] = Field(default={}, exclude=True)
+    wants_weights: bool = Field(default=False, exclude=True)
+
+    def code_of(self, reference: str) -> Code:
+        """Where a piece of the user's code is, and the hash that it has in this plan."""
+        if reference in self.code:
+            return self.code[reference]
+        return Code(
+            absolute(reference, self.space.folder),
+            self.sources[reference],
+            self.code_files.get(reference, ()),
+        )
+
+    def set_code(self, reference: str, code: Code) -> None:
+        """Record a piece of code that has been hashed."""
+        assert code.source
+        self.code[reference], self.sources[reference], self.code_files[reference] = (
+            code,
+            code.source,
+            code.files,
+        )
+
+    def traits_of(self, cell: Cell) -> Traits:
+        """What trying out the cell has shown. One of built-in parts alone needs no trying."""
+        return self.cell_traits.get(cell_name(cell), _BUILT_IN)
+
+    def start_rate(self, cell: Cell) -> float:
+        """Where the search for a rate starts, in a cell whose optimizer has `find_lr`."""
+        domain = self.space.optimizers[cell.optimizer].settings["lr"]
+        assert isinstance(domain, tuple)
+        return self.traits_of(cell).default_lr or float(domain[0])
 
     def facts_of(self, dataset: str) -> DataFacts:
         """A data set's facts. Plans of ledger format 1 have none, and all their data is classification."""
@@ -65,15 +106,10 @@ class Plan(BaseModel):
         """The metric that picks the winners on a data set."""
         return next(one for one in self.facts_of(dataset).metrics if one.word == self.space.objective)
 
-    def start_rate(self, cell: Cell) -> float:
-        """Where the search for a rate starts, in a cell whose optimizer has `find_lr`."""
-        domain = self.space.optimizers[cell.optimizer].settings["lr"]
-        assert isinstance(domain, tuple)
-        return float(domain[0])
 
-    def traits_of(self, cell: Cell) -> Traits:
-        """What the cell's model and rule are capable of; the built-in ones, everything."""
-        return self.traits.get(cell.model, {}).get(self.space.optimizers[cell.optimizer].rule, Traits())
+def cell_name(cell: Cell) -> str:
+    """The cell as a key of `Plan.cell_traits`."""
+    return "\t".join(cell)  # no label has a tab
 
 
 def report_folder(root: Path, name: str) -> Path:
@@ -106,9 +142,14 @@ def write_plan(root: Path, plan: Plan) -> None:
 
 
 def archive_plan(root: Path, plan: Plan) -> None:
-    """Keep a plan that an edit is about to replace."""
+    """Keep a plan that an edit is about to replace, and its report."""
     text = plan.model_dump_json(indent=1)
-    write_text(_folder(root) / "earlier" / f"{plan.space.name}-{fingerprint(text)[:8]}.json", text)
+    name = f"{plan.space.name}-{fingerprint(text)[:8]}"
+    write_text(_folder(root) / "earlier" / f"{name}.json", text)
+    for path in report_folder(root, plan.space.name).glob("*.*"):
+        if path.is_file():
+            with replacing(root / "earlier-reports" / name / path.name) as file:
+                file.write(path.read_bytes())
 
 
 def _folder(root: Path) -> Path:

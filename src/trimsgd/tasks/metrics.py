@@ -1,5 +1,6 @@
 """The metrics of the built-in tasks. Nothing here imports torch, so that reports can use them."""
 
+import math
 from collections.abc import Mapping
 
 from trimsgd.spec import Metric
@@ -85,3 +86,8 @@ WRONG_LABELS = (
     ),
 )
 """What a run on corrupted labels measures on its training examples."""
+
+
+def untrained_loss(task: str, classes: int) -> float:
+    """The loss of guessing evenly among the classes, or of predicting the mean of standardised targets."""
+    return 1.0 if task == "regression" else math.log(classes)

@@ -1,1 +1,0 @@
-"""Users' own optimizers and models, named as `file.py:Class` or `package.module:Class`."""

@@ -1,0 +1,63 @@
+"""References to users' code, and telling their files from everyone else's."""
+
+import functools
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+from trimsgd.errors import Failure, InputError
+
+_OUR_PACKAGES = ("trimsgd", "study")
+
+
+def place_of(reference: str) -> str:
+    """The file or module of a reference."""
+    return reference.rpartition(":")[0]
+
+
+def absolute(name: str, folder: str) -> str:
+    """`name`, with the file of a reference taken as relative to `folder`."""
+    place, _, attribute = name.rpartition(":")
+    return f"{Path(folder, Path(place).expanduser())}:{attribute}" if place.endswith(".py") else name
+
+
+def is_installed(path: Path) -> bool:
+    """Whether a file belongs to Python, to an installed package or to this one."""
+    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return in_packages or any(map(path.is_relative_to, _other_folders()))
+
+
+@functools.cache
+def _other_folders() -> list[Path]:
+    ours = (spec.origin for name in _OUR_PACKAGES if (spec := find_spec(name)))
+    return [Path(sysconfig.get_path("stdlib")), *(Path(origin).parent for origin in ours if origin)]
+
+
+@functools.cache
+def is_users(filename: str) -> bool:
+    """Whether a frame with this file name runs code of the user's project or notebook."""
+    if filename.startswith("<"):
+        return filename.startswith(("<ipython", "<stdin", "<python-input"))
+    return not is_installed(Path(filename))
+
+
+def users_line(error: BaseException) -> str:
+    """The last line of the user's that ran, in brackets after a space; empty if none did."""
+    theirs = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
+    return f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
+
+
+@contextmanager
+def blaming(activity: str) -> Iterator[None]:
+    """Report an error of users' code as bad input, with the last line of theirs that ran."""
+    try:
+        yield
+    except (InputError, Failure):
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(
+            f"{activity} failed with {type(error).__name__}: {error}{users_line(error)}"
+        ) from None

@@ -1,0 +1,1 @@
+"""The trainer: the plain loop, the faster routes, and what they share."""

@@ -1,0 +1,1 @@
+"""Packs of dense and convolutional networks as one tensor program, with backward passes written by hand."""

@@ -1,0 +1,52 @@
+"""Brief trainings, and how far apart two have ended."""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from trimsgd.settings import Value
+from trimsgd.spec import Pack, Run
+from trimsgd.train.resident import Resident
+from trimsgd.train.training import Training
+from trimsgd.train.weights import Weights
+
+
+def shortened(run: Run) -> Run:
+    """The run for two epochs, in float32 so that routes differ by little."""
+    return replace(run, epochs=2, precision="float32")
+
+
+def with_settings(run: Run, **settings: Value) -> Run:
+    """The run with some settings changed."""
+    return replace(run, settings={**run.settings, **settings})
+
+
+def trained(pack: Pack, data: Resident, checkpoint: bytes | None = None) -> Training:
+    """The pack, taken to its end."""
+    training = Training(pack, data, checkpoint)
+    while not training.done:
+        training.advance()
+    return training
+
+
+def vector(weights: Weights | None) -> Tensor:
+    """All of a model's numbers; NaN for a run that has diverged."""
+    if weights is None:
+        return torch.tensor([torch.nan])
+    return torch.cat([tensor.to_dense().flatten().float().cpu() for tensor in weights.tensors.values()])
+
+
+def alike(first: Training, second: Training) -> bool:
+    """Whether the first runs of the two have ended at the same weights."""
+    a, b = vector(first.weights[0]), vector(second.weights[0])
+    return a.shape == b.shape and torch.allclose(a, b, rtol=1e-6, atol=1e-9, equal_nan=True)
+
+
+def gap(first: Training, second: Training, start: Tensor) -> float:
+    """How far apart their first runs have ended, as a share of how far the first has moved from `start`."""
+    a, b = vector(first.weights[0]), vector(second.weights[0])
+    if a.shape != b.shape or a.shape != start.shape:
+        return 0.0 if a.shape == b.shape else math.inf
+    return float((a - b).norm() / (a - start).norm().clamp(min=1e-30))

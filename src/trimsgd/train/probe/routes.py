@@ -1,0 +1,75 @@
+"""Which faster route trains as the plain loop does."""
+
+from dataclasses import replace
+
+from trimsgd import draws
+from trimsgd.errors import Replan
+from trimsgd.plugins.digest import digest
+from trimsgd.plugins.loading import LOADER
+from trimsgd.spec import Pack, Route, Run, Traits, is_reference
+from trimsgd.train.fused.losses import LOSSES
+from trimsgd.train.fused.route import FusedStep
+from trimsgd.train.probe.brief import alike, gap, trained, vector, with_settings
+from trimsgd.train.training import Training
+
+_SLOWER: dict[Route, Route] = {"fused": "shared", "shared": "plain"}
+_TOLERANCE = 0.1
+"""Rounding now and then flips a ReLU or a sign, which an adaptive rule turns into a gap of some percent."""
+
+
+def narrowed(traits: Traits, plain: Training) -> Traits:
+    """`traits`, with the fastest route up to its own on which the run of `plain` ends where that did."""
+    if plain.pack.runs[0].needs_plain_loop:
+        return traits
+    while traits.route != "plain" and (obstacle := _obstacle(traits, plain)):
+        traits = replace(traits, route=_SLOWER[traits.route], obstacle=obstacle)
+    return traits
+
+
+def _obstacle(traits: Traits, plain: Training) -> str | None:
+    (run,), data = plain.pack.runs, plain.data
+    if data.task not in LOSSES or data.vocabulary:
+        return "we have no fused code for tokens"
+    try:
+        training = Training(Pack((run, _mate(run, 1, run["lr"])), traits), data)
+        start = vector(training.route.weights(0))
+        is_users_rule = traits.route == "fused" and is_reference(run.rule)
+        if is_users_rule and (obstacle := _rule_obstacle(training)):
+            return obstacle
+        while not training.done:
+            training.advance()
+    except Replan as replan:
+        return replan.obstacle
+    except Exception as error:
+        return f"it fails in a pack with {type(error).__name__}"
+    return None if gap(plain, training, start) < _TOLERANCE else "a pack ends elsewhere than the plain loop"
+
+
+def _rule_obstacle(training: Training) -> str | None:
+    """What would make a user's `Rule` train differently once it is packed or compiled."""
+    assert isinstance(training.route, FusedStep)
+    packed, (run, _) = training.route.packed, training.pack.runs
+    states = [dict(state) for state in packed.state.rule]
+    remembered, random = digest(vars(packed.program.rule)), draws.global_state()
+    while not training.done:
+        training.advance()
+    for before, after in zip(states, packed.state.rule, strict=True):
+        if assigned := [name for name in after if after[name] is not before.get(name)]:
+            return f"its rule assigns to state[{assigned[0]!r}], instead of changing it in place"
+    if digest(vars(packed.program.rule)) != remembered or LOADER.has_changed():
+        return "its rule keeps something outside `state`"
+    if draws.global_state() != random:
+        return 'its rule draws random numbers, instead of using `c["z"]`'
+    # Both orders, as a rule may read the first or the last of a coefficient's numbers for all runs.
+    mate = _mate(run, 2, 1.0)
+    before_it = trained(replace(training.pack, runs=(run, mate)), training.data)
+    after_it = trained(replace(training.pack, runs=(mate, run)), training.data)
+    after_it.weights.reverse()
+    start = vector(Training(training.pack, training.data).route.weights(0))
+    if not alike(training, before_it) or gap(training, after_it, start) > _TOLERANCE:
+        return "its rule lets the runs of a pack affect each other; reduce only over the axes 1 and 2"
+    return None
+
+
+def _mate(run: Run, seed: int, lr: float) -> Run:
+    return replace(with_settings(run, lr=lr), seed=run.seed + seed)

@@ -1,0 +1,63 @@
+"""The user's code in a plan: finding it, shipping what has no file, and hashing it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from study.store.plan import Plan
+from trimsgd.errors import InputError
+from trimsgd.plugins.digest import digest
+from trimsgd.plugins.references import absolute, blaming
+from trimsgd.plugins.sources import hashed, source_hash
+from trimsgd.spec import Code, is_reference
+
+_WITHOUT_FILE = "__main__:"
+
+
+def gather(plan: Plan, earlier: Plan | None, objects: Mapping[str, object]) -> bool:
+    """Put each piece of the user's code in the plan. True if all are as they were at the last launch, so that
+    the files which they load are known. Any other has to be tried out before its hash is final."""
+    space, all_known = plan.space, True
+    for spec in map(space.dataset, space.datasets):
+        if is_reference(spec.data):
+            plan.code[spec.data] = _located(spec.data, space.folder, objects)
+    for reference in space.references():
+        code = _located(reference, space.folder, objects)
+        as_before = replace(code, files=earlier.code_files.get(reference, ())) if earlier else code
+        if (
+            earlier
+            and source_hash(as_before) == earlier.sources.get(reference)
+            and _is_same_place(plan, earlier)
+        ):
+            plan.set_code(reference, hashed(as_before))
+        else:
+            plan.set_code(reference, hashed(code))
+        all_known &= earlier is not None and plan.sources[reference] == earlier.sources.get(reference)
+    return all_known
+
+
+def cover(plan: Plan, files: Mapping[str, Iterable[str]]) -> None:
+    """Extend the hashes to these files, given by each piece's absolute reference."""
+    for reference in plan.sources:
+        code = plan.code[reference]
+        if added := set(files.get(code.reference, ())) - set(code.files):
+            plan.set_code(reference, hashed(code, added))
+
+
+def _is_same_place(plan: Plan, earlier: Plan) -> bool:
+    """In a copy of the project, the files that the last launch recorded are the original's."""
+    return plan.space.folder == earlier.space.folder
+
+
+def _located(reference: str, folder: str, objects: Mapping[str, object]) -> Code:
+    if not reference.startswith(_WITHOUT_FILE):
+        return Code(absolute(reference, folder))
+    if reference not in objects:
+        raise InputError(f"{reference} has no file. Give the class itself to `launch`, in a dictionary.")
+    import cloudpickle
+
+    with blaming(
+        f"Sending {reference.removeprefix(_WITHOUT_FILE)}, with all that it refers to, to the workers"
+    ):
+        return Code(
+            reference, digest=digest(objects[reference]), pickled=cloudpickle.dumps(objects[reference])
+        )

@@ -1,0 +1,105 @@
+"""A study's results with its winners' trained models."""
+
+import sys
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+from study.results import Results
+from study.search.runs import run_of
+from study.space.schema import Cell
+from study.store.trials import Trial, TrialRun
+from trimsgd.errors import InputError
+from trimsgd.plugins.digest import digest
+from trimsgd.plugins.sources import source_hash
+from trimsgd.spec import Code, Run, is_reference
+from trimsgd.spelling import suggest
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class TrainedResults(Results):
+    """`objects` has the classes and functions that were given to `launch` as themselves, by reference."""
+
+    objects: Mapping[str, object] = {}
+
+    @classmethod
+    def of(cls, results: Results) -> Self:
+        """The same results, with the tables that have been made."""
+        trained = cls.__new__(cls)
+        vars(trained).update(vars(results))
+        return trained
+
+    def model(self, dataset: str, model: str, optimizer: str, run: int = 0) -> "nn.Module":
+        """The module of the winner's first test run, or of a later one, on the CPU and in evaluation mode."""
+        from trimsgd import draws
+        from trimsgd.models.building import MODELS, build
+        from trimsgd.plugins.references import blaming
+        from trimsgd.train.pieces import literal
+        from trimsgd.train.weights import Weights
+
+        plan, ledger = self.state.plan, self.state.ledger
+        trial, test_run = self._test_run(Cell(dataset, model, optimizer), run)
+        if not ledger.has_weights(test_run.key):
+            again = f"`{plan.command} --weights`" if plan.command else "`launch` with `weights=True`"
+            raise InputError(
+                f"No weights are stored for this run. To get them, run {again} on the same results folder, "
+                "which trains only the winners' test runs again."
+            )
+        weights, form = Weights.from_bytes(ledger.weights_path(test_run.key).read_bytes())
+        described = run_of(plan, trial.cell, trial.settings, test_run.stage, test_run.seed)
+        with ExitStack() as imports, draws.aside():
+
+            def value_of(value: Any) -> Any:
+                return self._named(value, described, imports) if is_reference(value) else literal(value)
+
+            factory = MODELS.get(described.model) or value_of(described.model)
+            arguments = {name: value_of(value) for name, value in described.arguments.items()}
+            with blaming(f"Building {model}"):
+                return weights.put_into(build(factory, arguments, form, described.seed))
+
+    def _test_run(self, cell: Cell, number: int) -> tuple[Trial, TrialRun]:
+        for label, labels in zip(
+            cell, (self.space.datasets, self.space.models, self.space.optimizers), strict=True
+        ):
+            if label not in labels:
+                raise InputError(f"This study has no `{label}`. {suggest(label, labels)}")
+        stage = "final" if self.space.select_on == "validation" else "search"
+        winners = (trial for trial in self.state.trials[cell] if trial.winner)
+        runs = sorted(
+            ((trial, run) for trial in winners for run in trial.runs if run.stage == stage),
+            key=lambda pair: pair[1].seed,
+        )
+        if not runs or any(run.key not in self.state.ledger for _, run in runs):
+            why = (
+                "is unfinished"
+                if cell in self.state.unfinished
+                else "has no winner, as all its trials diverged"
+            )
+            raise InputError(f"{'/'.join(cell)} {why}.")
+        if not 0 <= number < len(runs):
+            raise InputError(f"{'/'.join(cell)} has {len(runs)} test runs, numbered from 0.")
+        if not self.state.ledger.scores(runs[number][1].key):
+            raise InputError(f"Test run {number} of {'/'.join(cell)} has diverged, and left no weights.")
+        return runs[number]
+
+    def _named(self, reference: str, run: Run, imports: ExitStack) -> object:
+        """The user's class or function, if it is still the one that was trained."""
+        from trimsgd.plugins.loading import borrowed
+
+        if reference in self.objects:
+            return self.objects[reference]
+        code: Code = run.code_of(reference)
+        place, _, name = reference.rpartition(":")
+        if place == "__main__":
+            if (found := getattr(sys.modules["__main__"], name, None)) is None:
+                raise InputError(f"{name} was defined in a script or a notebook. Define it here again.")
+            code = replace(code, digest=digest(found))
+        if source_hash(code) != code.source:
+            raise InputError(
+                f"{reference} has been changed or moved since it was trained. Put it back, or launch the "
+                f"study again."
+            )
+        return found if place == "__main__" else imports.enter_context(borrowed(code))

@@ -1,0 +1,153 @@
+"""Every file that a user's code loads is part of its runs' keys."""
+
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from command import rows, space_file, study
+from small import PLAIN, few_digits, run_of
+from trimsgd.errors import InputError
+from trimsgd.plugins.loading import LOADER
+from trimsgd.plugins.sources import hashed
+from trimsgd.spec import Code, Pack
+from trimsgd.train.probe import probe
+from trimsgd.train.training import Training
+
+EXAMPLE = Path(__file__).parents[1] / "examples/own"
+NET = """\
+import importlib, importlib.util, json, pathlib, runpy, sys, torch
+HERE = pathlib.Path(__file__).parent
+def by_location(path):
+    spec = importlib.util.spec_from_file_location("anything", path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+class Net(torch.nn.Linear):
+    calls = 0
+    def __init__(self, shape, classes):
+        super().__init__(784, classes)
+    def forward(self, x):
+        self.calls += 1
+        with open(HERE / "log.txt", "a") as log:
+            print(self.calls, file=log)
+        return super().forward(x.flatten(1)) * (%s)
+"""
+WAYS = {
+    "sizes.py": [
+        'importlib.import_module("sizes").GAIN',
+        'runpy.run_path(HERE / "sizes.py")["GAIN"]',
+        '__import__("sizes").GAIN',
+    ],
+    "../far/sizes.py": [
+        'by_location(HERE / "../far/sizes.py").GAIN',
+        'sys.path.append(str(HERE.parent / "far")) or __import__("sizes").GAIN',
+    ],
+    "sizes.json": ['json.loads((HERE / "sizes.json").read_text())'],
+}
+
+
+@pytest.fixture(autouse=True)
+def own_import_path(monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    yield
+    LOADER.forget()
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def source_after_trying(reference):
+    run = replace(run_of(reference, "sgd"), code={reference: Code(reference)})
+    return hashed(Code(reference), probe([run], few_digits()).files[reference]).source
+
+
+@pytest.mark.parametrize(("file", "way"), [(file, way) for file, ways in WAYS.items() for way in ways])
+def test_the_hash_covers_a_file_however_it_is_loaded(tmp_path, file, way):
+    reference = f"{write(tmp_path / 'near/net.py', NET % way)}:Net"
+    sources = []
+    for gain in (1, 2, 1):
+        write(tmp_path / "near" / file, f"{'GAIN = ' if file.endswith('.py') else ''}{gain}\n")
+        write(tmp_path / "near/unrelated.py", f"count = {len(sources)}\n")
+        sources.append(source_after_trying(reference))
+    assert sources[0] == sources[2] != sources[1]
+
+
+def test_an_edit_makes_new_runs_even_in_a_file_that_is_loaded_late(tmp_path):
+    write(tmp_path / "net.py", NET % 'importlib.import_module("sizes").GAIN if self.calls > 15 else 1')
+    text = "datasets: digits\nmodels: net.py:Net\nepochs: 2\nseeds: 1\noptimizers: {sgd: {lr: 0.1}}"
+    arguments, losses = (
+        ("launch", "--no-tracking", space_file(tmp_path, text), "--root", tmp_path / "root"),
+        [],
+    )
+    for gain in (1, 0):
+        write(tmp_path / "sizes.py", f"GAIN = {gain}\n")
+        assert "Your code has also loaded" in study(*arguments)
+        losses.append(float(rows(tmp_path / "root", "table.csv")[0]["mean_test_loss"]))
+        assert "No run was trained" in study(*arguments)
+    assert losses[0] < 2 < losses[1]
+
+
+def test_the_example_runs_outside_the_checkout_and_an_edit_makes_new_runs(tmp_path):
+    folder = shutil.copytree(EXAMPLE, tmp_path / "my study")
+    subprocess.run([sys.executable, folder / "make_data.py"], check=True)
+    arguments = ("launch", "--no-tracking", "my study/own.yaml", "--set", "seeds=1")
+    study(*arguments, cwd=tmp_path)
+    table = rows(tmp_path / "mlruns", "table.csv", "own")
+    losses = {(cell["model"], cell["optimizer"]): float(cell["mean_test_loss"]) for cell in table}
+    assert len(losses) == 8
+    assert max(losses.values()) < 1.2
+    assert losses["nn2", "signum"] == pytest.approx(losses["nn2", "packed-signum"], rel=0.05)
+
+    code = folder.rename(tmp_path / "moved") / "my_code.py"
+    arguments = ("launch", "--no-tracking", "moved/own.yaml", "--set", "seeds=1", "--set", "optimizers=sgd")
+    assert "No run was trained" in study(*arguments, cwd=tmp_path)
+    code.write_text(code.read_text().replace("Dropout(0.1)", "Dropout(0.3)"))
+    output = study(*arguments, cwd=tmp_path)
+    assert "my_code.py:SmallConvNet: the code has changed" in output
+    assert "Trained 3 runs" in output
+
+
+def test_the_hash_covers_imports_that_have_not_run_and_a_worker_refuses_other_code(tmp_path):
+    reference = f"{write(tmp_path / 'main.py', 'def lazily(): import neighbour')}:Net"
+    write(tmp_path / "neighbour.py", "rate = 1\n")
+    before = hashed(Code(reference))
+    write(tmp_path / "neighbour.py", "rate = 2\n")
+    assert hashed(Code(reference)).source != before.source
+    with pytest.raises(InputError, match="differs from the code"):
+        Training(Pack((replace(run_of(reference, "sgd"), code={reference: before}),), PLAIN), few_digits())
+
+
+def test_the_hash_of_a_package_of_ones_own_covers_its_neighbours(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    write(tmp_path / "my_package/rules.py", "import next_door\n")
+    hashes = set()
+    for rate in (1, 2):
+        write(tmp_path / "next_door.py", f"rate = {rate}\n")
+        hashes.add(hashed(Code("my_package.rules:Mine")).source)
+    assert len(hashes) == 2
+
+
+def test_each_file_imports_its_own_neighbours_not_the_working_directorys(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    for width, folder in enumerate((tmp_path, tmp_path / "a", tmp_path / "b")):
+        write(folder / "blocks/size.py", f"WIDTH = {width}\n")
+        write(folder / "net.py", "from blocks.size import WIDTH\n")
+    references = [f"{tmp_path / name}/net.py:WIDTH" for name in "ab"]
+    LOADER.begin(map(Code, references))
+    assert list(map(LOADER.get, references)) == [1, 2]
+
+
+def test_a_model_and_an_optimizer_see_the_same_classes(tmp_path):
+    write(tmp_path / "nets.py", "class Tag: ...\n")
+    write(tmp_path / "rules.py", "from nets import Tag\n")
+    references = [f"{tmp_path}/{name}.py:Tag" for name in ("nets", "rules")]
+    for order in (references, references[::-1]):
+        LOADER.forget()
+        LOADER.begin(map(Code, order))
+        assert LOADER.get(order[0]) is LOADER.get(order[1])
