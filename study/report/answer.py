@@ -90,7 +90,8 @@ class _Answer:
             yield from self._win(best, beaten, alone=not tied)
         yield from self._wins_of_tied(tied)
         yield from failure
-        yield from self._reversals(distinguishable=True)
+        if beaten:
+            yield from self._reversals(distinguishable=True)
         if tied and math.isnan(self._test(best, tied[0]).p):
             yield f"{standing}."
             yield f"With {words.units(best)} there is no telling whether that is more than seed noise."
@@ -103,6 +104,8 @@ class _Answer:
                 f"A lead of more than {ruled_out(self._metric, nearest)} over {nearest.worse} is ruled out, "
                 f"and it would take {needed(nearest)} to decide."
             )
+        if not beaten:  # the objective comes before the other measures
+            yield from self._reversals(distinguishable=True)
         yield from self._reversals(distinguishable=False)
         if not self._about_optimizers:
             yield f"Set search.repeats to {MIN_SEEDS} or more to compare the optimizers."

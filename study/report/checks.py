@@ -19,7 +19,7 @@ class Check(NamedTuple):
 CHECKS = {
     "edge": Check(
         "a winner at the edge of its range",
-        "a wider range might do better, and setting search.refine looks there",
+        "a value beyond it might do better. Widen the range, or turn on search.refine",
         "No winner lies at an edge beyond which its setting could go.",
     ),
     "budget": Check(

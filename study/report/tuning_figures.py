@@ -26,7 +26,7 @@ from study.results.tuning import Scored, in_any_order, scored_trials
 _SPAN = 10
 """The tuning figures show losses up to this many times the best, or one bad trial would flatten the rest."""
 
-_SETTING_WIDTH = 14
+_SETTING_WIDTH = 16
 
 
 def budget(results: Results) -> list[Figure]:
