@@ -7,6 +7,7 @@ import random
 import signal
 import sys
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -57,10 +58,12 @@ def results(root):
         "runs": [untimed(row) for row in rows(root, "runs.csv")],
         "packs": sorted(packs(root)),
         "tracked": sorted(tracked, key=lambda run: run[0]),
-        "trials": {
-            name: [(trial.state, trial.value, trial.params, trial.user_attrs) for trial in study.trials]
-            for name, study in optuna_studies(root, "tiny").items()
-        },
+        "statuses": sorted(Counter(status for _, status, *_ in tracked).items()),
+        "trials": [
+            (name, trial.number, trial.state.name, trial.value, trial.params, trial.user_attrs)
+            for name, shown in sorted(optuna_studies(root, "tiny").items())
+            for trial in shown.trials
+        ],
     }
 
 

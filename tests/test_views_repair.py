@@ -93,20 +93,22 @@ def test_stores_lost_during_a_launch_are_rebuilt_by_its_end(tmp_path):
     assert_in_line(tmp_path, plan, trials)
 
 
-def test_writes_outlast_a_reader_that_holds_the_files(tmp_path):
-    plan, ledger = make_plan(), Ledger(tmp_path)
+def test_writes_outlast_a_reader_that_holds_the_files(tmp_path, monkeypatch):
+    plan, ledger, messages = make_plan(), Ledger(tmp_path), []
     launch(tmp_path, make_plan(name="other", epochs=1))
+    monkeypatch.setattr("study.views.follower._UNEXPLAINED_SECONDS", 0)
     readers = [sqlite3.connect(tmp_path / name) for name in STORES]
     for reader in readers:
         assert reader.execute("PRAGMA journal_mode").fetchone() == ("delete",)
         reader.executescript("BEGIN; SELECT * FROM alembic_version")
-    with Views(tmp_path, plan, ledger) as views:
+    with Views(tmp_path, plan, ledger, warn=messages.append) as views:
         trials = play(views, plan, ledger)
         publish(views, tmp_path, trials)
         time.sleep(6)  # longer than Optuna waits
         for reader in readers:
             reader.close()
         assert views.finish() == []
+    assert messages[0].startswith("Waiting for MLflow at")
     assert_in_line(tmp_path, plan, trials)
 
 

@@ -18,6 +18,7 @@ BUSY_SECONDS = 30.0
 """How long the end of a launch waits for a locked database, or for a server that makes no headway."""
 
 _FILE_SECONDS = 600.0  # checking or upgrading a large file gives no sign of headway
+_UNEXPLAINED_SECONDS = 30.0  # a longer wait at the end gets a message
 _TRIES_AT_THE_END = 2
 
 
@@ -78,7 +79,11 @@ class Follower:
     def wait(self) -> str | None:
         """Wait for as long as the store makes headway. Returns why it is not in line by then, if it isn't."""
         patience = _FILE_SECONDS if self._address.file else BUSY_SECONDS
+        explain_at = time.monotonic() + _UNEXPLAINED_SECONDS
         while self._thread.is_alive() and time.monotonic() < self._heard_at + patience:
+            if time.monotonic() > explain_at:
+                explain_at = math.inf
+                self._warn(f"Waiting for {self._address} to catch up. Ctrl-C loses no result.")
             self._thread.join(0.1)
         return self._problem and f"{self._address} is not up to date: {self._problem}."
 

@@ -102,9 +102,8 @@ class MlflowStore:
             active = info.lifecycle_stage == "active"
             # A run is RUNNING while it is written, so only one that has ended holds all of its version.
             version = tags.get(_VERSION, "") if info.status in ("FINISHED", "FAILED") else ""
-            entry = _Found(
-                int(tags.get(_GENERATION, 0)), version, info.run_id, active, tags.get("current") == "true"
-            )
+            generation, current = int(tags.get(_GENERATION, 0)), tags.get("current") == "true"
+            entry = _Found(generation, version, info.run_id, active, current)
             if active and info.status == "RUNNING" and _VERSION in tags and "current" in tags:
                 self._running.add(info.run_id)
             if _ID in tags:
@@ -140,19 +139,15 @@ class MlflowStore:
         for artifact in run.artifacts:
             self._upload(stored, artifact)
         if run.status != "RUNNING":
-            self._client.set_terminated(
-                mlflow_id, run.status, None if run.ended is None else int(run.ended * 1000)
-            )
+            ended = None if run.ended is None else int(run.ended * 1000)
+            self._client.set_terminated(mlflow_id, run.status, ended)
             self._running.discard(mlflow_id)
         return True
 
     def _is_up_to_date(self, stored: Run, run: TrackedRun) -> bool:
-        if not run.version or (stored.data.tags.get(_VERSION), stored.info.status) != (
-            run.version,
-            run.status,
-        ):
-            return False
-        return run.status != "RUNNING" and all(self._has_artifact(stored, path) for path in run.artifacts)
+        has_version = bool(run.version) and stored.data.tags.get(_VERSION) == run.version
+        has_ended = run.status != "RUNNING" and stored.info.status == run.status
+        return has_version and has_ended and all(self._has_artifact(stored, path) for path in run.artifacts)
 
     def _missing_points(self, stored: Run, run: TrackedRun, points: Points) -> Points | None:
         """The points that the stored run lacks, or None if it holds a wrong one."""
