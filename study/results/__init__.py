@@ -2,12 +2,16 @@
 
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from study.results import cells, compare, cost, flags, frames, tuning
 from study.space.schema import Cell
 from study.store.state import StudyState
+
+if TYPE_CHECKING:
+    from study.results.trained import TrainedResults
 
 
 class Results:
@@ -95,8 +99,9 @@ class Results:
         return summary_html(self)
 
 
-def load(name: str | None = None, root: str | Path = "mlruns") -> Results:
+def load(name: str | None = None, root: str | Path = "mlruns") -> "TrainedResults":
     """The results of the study `name` under the results folder `root`. It writes nothing."""
+    from study.results.trained import TrainedResults  # it extends `Results`
     from study.search.replay import load_state
 
-    return Results(load_state(Path(root).expanduser(), name))
+    return TrainedResults(load_state(Path(root).expanduser(), name))
