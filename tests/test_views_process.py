@@ -28,7 +28,7 @@ RATES = tuple(step / 100 for step in range(1, 13))
 
 
 def start(root, body):
-    script = f"import sys, pathlib; from tracked import KEPT, *; root = pathlib.Path(sys.argv[1])\n{body}"
+    script = f"import sys, pathlib; from tracked import *; root = pathlib.Path(sys.argv[1])\n{body}"
     command = [sys.executable, "-c", script, root]
     return psutil.Popen(command, cwd=Path(__file__).parent, stdout=subprocess.PIPE, text=True)
 
