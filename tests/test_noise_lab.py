@@ -1,5 +1,6 @@
 """The three experiments, their reports and their MLflow runs."""
 
+import functools
 import math
 from dataclasses import replace
 
@@ -50,21 +51,35 @@ def pictures(seed=0):
 
 
 @pytest.fixture(scope="module")
-def root(tmp_path_factory):
+def root_of(tmp_path_factory):
+    """Gives the results folder after an experiment has run in it, which it does once."""
     root = tmp_path_factory.mktemp("noise")
-    run("toy", root, "runs=1000")
-    run("hidden-layer", root, "widths=[32, 128]", "rounds=2", "round_steps=100", "batch_size=25")
-    run_fashion(root)
-    return root
+    overrides = {
+        "toy": ["runs=1000"],
+        "hidden-layer": ["widths=[32, 128]", "rounds=2", "round_steps=100", "batch_size=25"],
+    }
+
+    @functools.cache
+    def after(experiment):
+        if experiment == "fashion":
+            run_fashion(root)
+        else:
+            run(experiment, root, *overrides[experiment])
+        return root
+
+    return after
 
 
-def test_the_toy_agrees_with_an_independent_simulation(root):
+def test_the_toy_agrees_with_an_independent_simulation(root_of):
+    root = root_of("toy")
     rates = pd.read_csv(root / "reports/noise-toy/results.csv").set_index("dynamics").success_rate
     assert list(rates.index) == list(NAMES)
     # Rates of a NumPy version with 2,000 runs.
     known = {"gd": 0, "gld-const": 0.012, "gld-diag": 0.013, "gld-leading": 0.32, "gld-hessian": 0.28}
     for name, rate in (known | {"gld-top-eigen": 0.40}).items():
         assert abs(rates[name] - rate) <= 3 * math.sqrt(rate * (1 - rate) * (1 / 1000 + 1 / 2000)), name
+    [top] = mlflow_runs(root, "noise-toy", "params.dynamics = 'gld-top-eigen'")
+    assert top.data.metrics["success_rate"] == rates["gld-top-eigen"]
 
 
 @pytest.mark.parametrize("at", [(1.0, 1.0), (-0.3, 0.4), (0.8, 0.84)])  # each bowl, and the ridge between
@@ -80,7 +95,8 @@ def test_the_toys_written_out_derivatives(at):
         assert_close(vectors.T @ values.diag() @ vectors, matrix, atol=1e-4, rtol=1e-4)
 
 
-def test_a_wider_hidden_layer_has_more_anisotropic_noise(root):
+def test_a_wider_hidden_layer_has_more_anisotropic_noise(root_of):
+    root = root_of("hidden-layer")
     last = pd.read_csv(root / "reports/noise-hidden-layer/results.csv").query("round == 2")
     narrow, wide = last.trace_h_sigma / last.trace_h_sigma_isotropic
     assert 10 < narrow < wide / 2
@@ -100,7 +116,8 @@ def test_the_network_is_the_plain_one():
     assert 0.039 < theta.abs().max() <= 0.04
 
 
-def test_fashion_resumed_and_extended_equals_an_undisturbed_run(root, tmp_path):
+def test_fashion_resumed_and_extended_equals_an_undisturbed_run(root_of, tmp_path):
+    root = root_of("fashion")
     folder = tmp_path / "noise" / "fashion"
     rows = Lab(replace(SHORT, steps=5), pictures(), folder, "cpu").rows()
     for _ in range(12):  # into the last, shorter leg, which the longer run must not build on
@@ -114,7 +131,8 @@ def test_fashion_resumed_and_extended_equals_an_undisturbed_run(root, tmp_path):
     assert len(thetas) == len(NAMES)
 
 
-def test_a_dynamics_alone_takes_the_same_path(root, tmp_path):
+def test_a_dynamics_alone_takes_the_same_path(root_of, tmp_path):
+    root = root_of("fashion")
     alone = run_fashion(tmp_path, replace(SHORT, dynamics=("gld-diag",)))
     together = pd.read_csv(root / "reports/noise-fashion/results.csv")
     expected = together[together.dynamics.isin(["start", "gld-diag"])].reset_index(drop=True)
@@ -122,7 +140,8 @@ def test_a_dynamics_alone_takes_the_same_path(root, tmp_path):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_fashion_on_a_gpu(root, tmp_path):
+def test_fashion_on_a_gpu(root_of, tmp_path):
+    root = root_of("fashion")
     found = run_fashion(tmp_path, device="cuda:0")
     expected = pd.read_csv(root / "reports/noise-fashion/results.csv")
     assert found.notna().equals(expected.notna())
@@ -157,7 +176,8 @@ def test_a_diverged_dynamics_is_reported_as_such(tmp_path):
     assert "diverged" in (tmp_path / "reports/noise-fashion/report.html").read_text(encoding="utf-8")
 
 
-def test_mlflow_shows_each_run_once(root):
+def test_mlflow_shows_each_run_once(root_of):
+    root = root_of("fashion")
     results = run_fashion(root)
     runs = {run.info.run_name: run for run in mlflow_runs(root, "noise-fashion", "")}
     assert sorted(runs) == sorted(["start", *NAMES])
@@ -166,16 +186,13 @@ def test_mlflow_shows_each_run_once(root):
     sgd = results[results.dynamics == "sgd"]
     shown = dict(history(mlflow_client(root), runs["sgd"], "sharpness"))
     assert shown == pytest.approx(sgd.set_index("step").sharpness.to_dict())
-    [top] = mlflow_runs(root, "noise-toy", "params.dynamics = 'gld-top-eigen'")
-    rates = pd.read_csv(root / "reports/noise-toy/results.csv", index_col="dynamics").success_rate
-    assert top.data.metrics["success_rate"] == rates["gld-top-eigen"]
 
 
 @pytest.mark.parametrize(("experiment", "charts"), [("toy", 9), ("hidden-layer", 1), ("fashion", 5)])
-def test_the_report_draws(root, browser, experiment, charts):  # noqa: F811
+def test_the_report_draws(root_of, browser, experiment, charts):  # noqa: F811
     page, errors = browser.new_page(), []
     page.on("pageerror", lambda error: errors.append(error))
-    page.goto((root / "reports" / f"noise-{experiment}" / "report.html").as_uri())
+    page.goto((root_of(experiment) / "reports" / f"noise-{experiment}" / "report.html").as_uri())
     page.wait_for_selector("body.drawn")
     assert page.locator(".chart:has(.trace path)").count() == charts
     assert not errors

@@ -236,8 +236,10 @@ def test_all_trials_share_axes_that_hold_every_value_tried(tmp_path):
 def test_scores_and_costs_that_a_record_gains_are_logged(tmp_path):
     plan = make_plan(lr=(0.1,))
     (trial,), _ = launch(tmp_path, plan)
-    record = make_record(plan, trial, trial.runs[-1], sharpness=0.25)
-    Ledger(tmp_path).add([replace(record, outcome=replace(record.outcome, gradients=80))], diagnosed=True)
+    ledger = Ledger(tmp_path)
+    record = ledger.read(trial.runs[-1].key)
+    outcome = replace(record.outcome, scores=record.outcome.scores | {"sharpness": 0.25}, gradients=80)
+    ledger.add([replace(record, outcome=outcome)], diagnosed=True)
     launch(tmp_path, plan)
     (final,) = mlflow_runs(tmp_path, query="metrics.sharpness = 0.25")
     assert (final.data.tags["stage"], final.data.metrics["gradient_evaluations"]) == ("final", 80)

@@ -2,6 +2,7 @@
 
 import io
 import json
+from dataclasses import replace
 from wsgiref.util import setup_testing_defaults
 
 import optuna
@@ -9,6 +10,7 @@ import pytest
 from optuna_dashboard import get_note, save_note, wsgi
 
 from study.store.ledger import Ledger
+from study.store.trials import TrialRun
 from study.views import Views
 from study.views.addresses import Address
 from study.views.clients import optuna_store
@@ -99,29 +101,33 @@ def stores(request, tmp_path):
     return Stores(tmp_path, request.getfixturevalue("servers") if request.param == "servers" else {})
 
 
-@pytest.mark.parametrize("edit", [Stores.delete_parts, Stores.delete_all, Stores.rename])
-@pytest.mark.parametrize("when", ["during", "after"])
-def test_deleting_or_renaming_is_caught_up(stores, edit, when):
+def edit_between_launches(stores, edit):
+    edit()
+    stores.launch()
+
+
+def edit_during_a_launch(stores, edit):
+    ledger = Ledger(stores.root)
+    with Views(stores.root, stores.plan, ledger, warn=lambda _: None, **stores.options) as views:
+        (first,) = play(views, stores.plan, ledger, budget=1)
+        marker = TrialRun("final", 7, edit.__name__)  # once it shows, the launch is writing
+        views.failed(replace(first, runs=[*first.runs, marker]), marker, "a marker")
+        eventually(lambda: stores.runs(f"tags.ledger_key = '{edit.__name__}'"))
+        edit()
+        trials = play(views, stores.plan, ledger)
+        publish(views, stores.root, trials)
+        assert views.finish() == []
+    stores.check(trials)
+
+
+@pytest.mark.parametrize("make", [edit_between_launches, edit_during_a_launch])
+def test_deleting_or_renaming_is_caught_up(stores, make):
     stores.launch(budget=3)
-    if when == "after":
-        edit(stores)
-        stores.launch()
-    else:
-        ledger = Ledger(stores.root)
-        with Views(stores.root, stores.plan, ledger, warn=lambda _: None, **stores.options) as views:
-            play(views, stores.plan, ledger, budget=1)
-            eventually(
-                lambda: stores.runs("tags.optimizer = 'a' and tags.trial = '0' and tags.winner = 'true'")
-            )
-            edit(stores)
-            trials = play(views, stores.plan, ledger)
-            publish(views, stores.root, trials)
-            assert views.finish() == []
-        stores.check(trials)
-    if edit is Stores.rename:
-        assert mlflow_client(stores.mlflow).get_experiment_by_name(stores.name) is None
-        assert stores.study().study_name == stores.experiment
-        assert stores.study().metric_names == ["mean_validation_loss"]
+    for edit in (stores.delete_parts, stores.delete_all, stores.rename):
+        make(stores, edit)
+    assert mlflow_client(stores.mlflow).get_experiment_by_name(stores.name) is None
+    assert stores.study().study_name == stores.experiment
+    assert stores.study().metric_names == ["mean_validation_loss"]
 
 
 def test_notes_tags_and_names_survive_a_new_winner(stores):

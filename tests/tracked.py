@@ -82,11 +82,11 @@ def make_trials(plan):
             yield Trial(Cell("digits", "nn2", label), number, settings, runs)
 
 
-def make_record(plan, trial, run, **scores):
+def make_record(plan, trial, run):
     draw, diverged = random.Random(run.key), trial.settings["lr"] == DIVERGING
     epochs = range(1 if diverged else plan.space.epochs)
     curves = {name: [1 / (1 + epoch) + draw.random() / 10 for epoch in epochs] for name in CURVES}
-    scores |= {"mean_loss": curves["held_loss"][-1]} | {name: draw.random() for name in SCORES}
+    scores = {"mean_loss": curves["held_loss"][-1]} | {name: draw.random() for name in SCORES}
     outcome = Outcome("diverged", curves) if diverged else Outcome("finished", curves, scores)
     provenance = {"torch": "2.14", "python": "3.11", "git_commit": "abc123", "device": "cpu"}
     return Record(run.key, {"seed": run.seed}, outcome, provenance, time.time() - 1, time.time())
