@@ -52,7 +52,8 @@ def launch(
     space: Annotated[
         str,
         typer.Argument(
-            help="A space file, or a ready study: quick, baselines, noisy-labels, joint, paper, ..."
+            help="A space file, or a ready study: quick, baselines, noisy-labels, joint, paper, ablation "
+            "or reproduction."
         ),
     ] = "quick",
     overrides: Overrides = None,

@@ -9,7 +9,6 @@ import torch
 
 from command import launch, study
 from study import results
-from study.results.trained import TrainedResults
 from study.store.ledger import FORMAT
 from trimsgd import data
 from trimsgd.errors import InputError
@@ -47,11 +46,11 @@ def test_a_study_stored_without_weights_says_how_to_get_them(tmp_path):
     stored = Path(__file__).parent / "stored/format-1"
     shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
     with pytest.raises(InputError, match="--weights"):
-        TrainedResults.of(results.load("stored", tmp_path)).model("digits", "nn2", "sgd")
+        results.load("stored", tmp_path).model("digits", "nn2", "sgd")
     assert "Trained 6 runs" in launch(tmp_path / "stored.yaml", "--root", tmp_path, "--weights")
     assert_same_tables(stored, tmp_path)
     found, digits = (
-        TrainedResults.of(results.load("stored", tmp_path)),
+        results.load("stored", tmp_path),
         data.load("digits", tmp_path).split("test"),
     )
     logits = found.model("digits", "nn2", "sgd")(torch.tensor(digits.held_x) / 255)

@@ -80,8 +80,9 @@ class Run:
 
     @property
     def needs_plain_loop(self) -> bool:
-        """Whether a user's task, loss or augmentation takes part in each step."""
-        return any(map(is_reference, (self.task, self["loss"], self["augment"])))
+        """Whether each step has a part that no faster route has, such as a user's task or augmentation."""
+        is_set = (self[name] != setting.default for name, setting in SETTINGS.items() if setting.plain_only)
+        return is_reference(self.task) or is_reference(self["augment"]) or any(is_set)
 
     def code_of(self, reference: str) -> Code:
         """Where that piece is found."""

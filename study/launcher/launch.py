@@ -81,10 +81,9 @@ def estimate(space: Space, options: Options, output: Output) -> None:
 def report(state: StudyState, root: Path, output: Output) -> "TrainedResults":
     """Write a study's tables and page, and show the best-of table."""
     from study.report import write_report  # pandas and Plotly can wait until training is over
-    from study.results.trained import TrainedResults
 
     folder = report_folder(root, state.plan.space.name)
-    results = TrainedResults.of(write_report(state, folder))
+    results = write_report(state, folder)
     output.table(results)
     output.say(f"Report: {folder / 'report.html'}, with the tables beside it")
     return results

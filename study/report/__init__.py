@@ -8,15 +8,16 @@ from study.report.page import Items, render_blocks
 from study.report.sections import report_page
 from study.report.terminal import print_table
 from study.results import Results
+from study.results.trained import TrainedResults
 from study.store.files import write_text
 from study.store.state import StudyState
 
 __all__ = ["print_table", "summary_html", "write_report"]
 
 
-def write_report(state: StudyState, folder: Path) -> Results:
+def write_report(state: StudyState, folder: Path) -> TrainedResults:
     """Write table.csv, runs.csv, table.md, table.tex and report.html into `folder`, finished study or not."""
-    results = Results(state)
+    results = TrainedResults(state)
     best_of = [
         *tables.leading(results, checks.cautions(results)),
         *tables.others(results),

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from study.results import Results
 from study.search.runs import run_of
@@ -24,13 +24,6 @@ class TrainedResults(Results):
     """`objects` has the classes and functions that were given to `launch` as themselves, by reference."""
 
     objects: Mapping[str, object] = {}
-
-    @classmethod
-    def of(cls, results: Results) -> Self:
-        """The same results, with the tables that have been made."""
-        trained = cls.__new__(cls)
-        vars(trained).update(vars(results))
-        return trained
 
     def model(self, dataset: str, model: str, optimizer: str, run: int = 0) -> "nn.Module":
         """The module of the winner's first test run, or of a later one, on the CPU and in evaluation mode."""
@@ -66,18 +59,11 @@ class TrainedResults(Results):
         ):
             if label not in labels:
                 raise InputError(f"This study has no `{label}`. {suggest(label, labels)}")
-        stage = "final" if self.space.select_on == "validation" else "search"
-        winners = (trial for trial in self.state.trials[cell] if trial.winner)
-        runs = sorted(
-            ((trial, run) for trial in winners for run in trial.runs if run.stage == stage),
-            key=lambda pair: pair[1].seed,
-        )
-        if not runs or any(run.key not in self.state.ledger for _, run in runs):
-            why = (
-                "is unfinished"
-                if cell in self.state.unfinished
-                else "has no winner, as all its trials diverged"
-            )
+        result = next(result for result in self.cells if result.cell == cell)
+        winners = sorted(result.winners, key=lambda trial: trial is not result.winner)
+        runs = [(trial, run) for trial in winners for run in result.test_runs_of(trial)]
+        if result.unfinished or not runs:
+            why = "is unfinished" if result.unfinished else "has no winner, as all its trials diverged"
             raise InputError(f"{'/'.join(cell)} {why}.")
         if not 0 <= number < len(runs):
             raise InputError(f"{'/'.join(cell)} has {len(runs)} test runs, numbered from 0.")

@@ -7,8 +7,9 @@ from typing import Any
 from study.space import values
 from study.space.nodes import Node, refuse_repeat, shown
 from trimsgd.data import NAMES
-from trimsgd.data.description import CHOICES, CORRUPTIONS, TASKS, DataSpec, is_reference
+from trimsgd.data.description import CHOICES, CORRUPTIONS, TASKS, DataSpec
 from trimsgd.settings import Number
+from trimsgd.spec import is_reference
 from trimsgd.spelling import find, suggest
 
 KEYS = tuple(field.name for field in dataclasses.fields(DataSpec))

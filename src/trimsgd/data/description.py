@@ -1,12 +1,12 @@
 """How a space describes one data set, and which settings go together. Nothing here imports NumPy."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Literal
 
 from trimsgd.data.catalog import NAMES
+from trimsgd.spec import is_reference
 from trimsgd.spelling import find
 
 Form = Literal["built-in", "function", "folder", "table", "text", "arrays"]
@@ -19,7 +19,6 @@ CHOICES = {
     "dates": ("day-first", "month-first"),
 }
 
-_REFERENCE = re.compile(r"(.+\.py|[^\W\d]\w*(\.[^\W\d]\w*)*):[^\W\d]\w*")
 _FORM_NAMES: dict[Form, str] = {
     "built-in": "a built-in set of images",
     "function": "a function",
@@ -45,11 +44,6 @@ _TASKS_OF: dict[Form, tuple[str, ...]] = {
     "arrays": TASKS,
     "function": TASKS,
 }
-
-
-def is_reference(name: str) -> bool:
-    """Whether `name` has the form `file.py:name` or `package.module:name`."""
-    return _REFERENCE.fullmatch(name) is not None
 
 
 @dataclass(frozen=True)

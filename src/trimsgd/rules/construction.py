@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from trimsgd.errors import InputError
+from trimsgd.rules.muon import hidden_matrices
 from trimsgd.spelling import suggest
 
 _MODULE = ("model", "module", "net")
@@ -62,7 +63,9 @@ def construct(kind: type, module: nn.Module, keywords: dict[str, Any], spare_vec
 
     named = [(name, p) for name, p in module.named_parameters() if p.requires_grad]
     params: list[Any] = named if first in _PAIRS else [p for _, p in named]
-    if spare_vectors:
+    if _wants_muon_groups(kind):
+        params = _muon_groups(module, params, spare_vectors)
+    elif spare_vectors:
         if first in (*_PAIRS, *_MODULE):
             raise InputError(f"{kind.__name__} forms its own groups, so `decay_on` cannot reach it.")
         groups: list[dict[str, Any]] = [
@@ -82,6 +85,24 @@ def construct(kind: type, module: nn.Module, keywords: dict[str, Any], spare_vec
     for group in optimizer.param_groups:
         group.setdefault("param_names", [names.get(p, "") for p in group["params"]])
     return optimizer
+
+
+def _wants_muon_groups(kind: type) -> bool:
+    """Muon's authors set the custom of marking each group with `use_muon`, and its variants follow it."""
+    constructors = (vars(base).get("__init__") for base in kind.__mro__)
+    return any("use_muon" in each.__code__.co_consts for each in constructors if inspect.isfunction(each))
+
+
+def _muon_groups(module: nn.Module, params: list[Any], spare_vectors: bool) -> list[dict[str, Any]]:
+    hidden = set(hidden_matrices(module))
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in params if p in hidden], "use_muon": True},
+        {"params": [p for p in params if p not in hidden and p.ndim > 1], "use_muon": False},
+        {"params": [p for p in params if p.ndim <= 1], "use_muon": False},
+    ]
+    if spare_vectors:
+        groups[-1]["weight_decay"] = 0.0
+    return [group for group in groups if group["params"]]
 
 
 def check_keywords(kind: type, keywords: dict[str, Any], build: Callable[[dict[str, Any]], Any]) -> None:
