@@ -9,9 +9,8 @@ from study.search.replay import state_of
 from study.space.schema import Optimizer, Space
 from study.store.ledger import Ledger, Record
 from study.store.plan import DataFacts, Plan
-from study.store.trials import fingerprint
 from trimsgd.settings import COMMON, RULES
-from trimsgd.spec import LOSS_BINS, Outcome
+from trimsgd.spec import LOSS_BINS, Outcome, fingerprint
 from trimsgd.tasks.metrics import METRICS
 
 CLASSIFICATION = DataFacts(metrics=METRICS["classification"], untrained_loss=math.log(10))

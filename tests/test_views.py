@@ -12,7 +12,6 @@ from study.space.domains import Range
 from study.space.search import Search
 from study.store.ledger import Ledger
 from study.store.plan import DataFacts
-from study.store.trials import fingerprint
 from study.views import Views
 from study.views.metric_names import score_name
 from study.views.plain import log_runs
@@ -32,6 +31,7 @@ from tracked import (
     optuna_studies,
     publish,
 )
+from trimsgd.spec import fingerprint
 from trimsgd.tasks.metrics import METRICS
 
 

@@ -14,11 +14,11 @@ from command import wait_for
 from study.space.schema import Cell, Optimizer, Space
 from study.store.ledger import Ledger, Record
 from study.store.plan import Plan
-from study.store.trials import Trial, TrialRun, fingerprint
+from study.store.trials import Trial, TrialRun
 from study.views import Views
 from study.views.addresses import storage_address
 from study.views.process import ClientProcess
-from trimsgd.spec import Outcome
+from trimsgd.spec import Outcome, fingerprint
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.pop("MLFLOW_TRACKING_URI", None)

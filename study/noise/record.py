@@ -17,9 +17,9 @@ from study.noise.settings import Settings
 from study.report.formats import to_csv
 from study.report.page import Code, Section, Table, render_page
 from study.store.files import write_text
-from study.store.trials import fingerprint
 from study.views.plain import RunLog
 from study.views.runs import TrackedRun
+from trimsgd.spec import fingerprint
 
 
 class Record:

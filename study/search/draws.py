@@ -9,8 +9,9 @@ import random
 from collections.abc import Mapping
 
 from study.space.domains import Domain, Range
-from study.store.trials import Settings, fingerprint
+from study.store.trials import Settings
 from trimsgd.settings import Value
+from trimsgd.spec import fingerprint
 
 ZERO_SHARE = 0.15
 """The share of the draws from a range that starts at 0 which are exactly 0."""

@@ -11,7 +11,8 @@ from study.space.schema import Cell
 from study.store.ledger import Ledger
 from study.store.objective import objective
 from study.store.plan import Plan
-from study.store.trials import Settings, fingerprint
+from study.store.trials import Settings
+from trimsgd.spec import fingerprint
 
 
 def stored_points(plan: Plan, cell: Cell) -> list[Settings]:

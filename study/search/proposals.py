@@ -10,8 +10,9 @@ from study.space.domains import Domain, Range
 from study.space.schema import Cell, Space
 from study.store.plan import Plan
 from study.store.searches import Proposed
-from study.store.trials import Settings, Trial, fingerprint
+from study.store.trials import Settings, Trial
 from trimsgd.settings import Value
+from trimsgd.spec import fingerprint
 
 _FIRST_BATCH = 8
 _BATCH = 4

@@ -13,8 +13,9 @@ from study.space.schema import Cell
 from study.store.ledger import Ledger
 from study.store.objective import objective
 from study.store.plan import Plan
-from study.store.trials import Settings, Stage, Trial, TrialRun, fingerprint
+from study.store.trials import Settings, Stage, Trial, TrialRun
 from trimsgd.settings import Number
+from trimsgd.spec import fingerprint
 
 Rounds = Iterator[list[Need]]
 

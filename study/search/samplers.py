@@ -8,7 +8,8 @@ from study.search.draws import ZERO_SHARE
 from study.space.distributions import distribution
 from study.space.domains import Domain, Range
 from study.space.samplers import make_sampler, quietly
-from study.store.trials import Settings, fingerprint
+from study.store.trials import Settings
+from trimsgd.spec import fingerprint
 
 Batch = Sequence[tuple[Settings, float]]
 """Trials that were proposed together, with their values. That of a diverged trial is infinite."""

@@ -8,12 +8,12 @@ from pydantic import BaseModel, Field, ValidationError
 from study.space.schema import Cell, Space
 from study.store.files import replacing, write_text
 from study.store.searches import SearchRecord
-from study.store.trials import Settings, fingerprint
+from study.store.trials import Settings
 from trimsgd import data
 from trimsgd.errors import InputError
 from trimsgd.plugins.references import absolute
 from trimsgd.settings import Precision
-from trimsgd.spec import Code, Form, Metric, Traits
+from trimsgd.spec import Code, Form, Metric, Traits, fingerprint
 from trimsgd.tasks.metrics import METRICS
 
 _BUILT_IN = Traits()

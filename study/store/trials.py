@@ -1,7 +1,5 @@
 """Cells, trials and runs, as the search hands them to the views and the report."""
 
-import hashlib
-import json
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -10,11 +8,6 @@ from trimsgd.settings import Value
 
 Stage = Literal["search", "final"]
 Settings = dict[str, Value]
-
-
-def fingerprint(*parts: object) -> str:
-    """A stable name for JSON-like values; the order of a mapping's keys does not matter."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
 class TrialRun(NamedTuple):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 from study.store.files import write_text
 from study.store.ledger import Ledger
 from study.store.plan import Plan
-from study.store.trials import Trial, TrialRun, fingerprint
+from study.store.trials import Trial, TrialRun
 from study.views import addresses
 from study.views.addresses import TRACKING_VARIABLE, Address, Library, redact
 from study.views.follower import Follower
@@ -18,7 +18,7 @@ from study.views.mlflow_view import MlflowView, Report
 from study.views.optuna_view import OptunaView
 from study.views.process import ClientProcess
 from study.views.snapshots import Live, Snapshots
-from trimsgd.spec import Curves
+from trimsgd.spec import Curves, fingerprint
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,9 +9,9 @@ from typing import Any
 from study.space.domains import Domain, Range
 from study.space.schema import Cell
 from study.store.plan import Plan
-from study.store.trials import fingerprint
 from study.views.metric_names import score_name
 from study.views.runs import TrackedRun
+from trimsgd.spec import fingerprint
 
 TABLE_VIEW = "table"
 _SAVED_VIEW = "mlflow.sharedViewState."

@@ -11,13 +11,13 @@ from study.space.schema import Cell
 from study.store.ledger import Ledger
 from study.store.objective import diverged
 from study.store.plan import Plan
-from study.store.trials import TrialRun, fingerprint
+from study.store.trials import TrialRun
 from study.views.follower import Call
 from study.views.metric_names import curve_name, score_name
 from study.views.mlflow_cells import CellRuns
 from study.views.runs import StoredRun, TrackedRun, training_run_name
 from study.views.snapshots import Snapshot
-from trimsgd.spec import Curves
+from trimsgd.spec import Curves, fingerprint
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from study.store.trials import fingerprint
+from trimsgd.spec import fingerprint
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from study.space.domains import Range
 from study.space.schema import Cell
 from study.store.ledger import Ledger
 from study.store.plan import Plan
-from study.store.trials import Trial, TrialRun, fingerprint
+from study.store.trials import Trial, TrialRun
 from study.views.runs import training_run_id
-from trimsgd.spec import Curves
+from trimsgd.spec import Curves, fingerprint
 
 
 @dataclass(frozen=True, slots=True)

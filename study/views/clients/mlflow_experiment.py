@@ -7,9 +7,9 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, ViewType
 
-from study.store.trials import fingerprint
 from study.views.clients import release_0_1
 from study.views.process import StoreError
+from trimsgd.spec import fingerprint
 
 _STUDY = "study.id"
 _TAGS = {"study.view": "true", "mlflow.experimentKind": "custom_model_development"}

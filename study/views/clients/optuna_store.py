@@ -16,10 +16,10 @@ from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 
 from study.space.distributions import distribution
-from study.store.trials import fingerprint
 from study.views.addresses import Address
 from study.views.clients.optuna_notes import TRIAL_ATTRS, Additions, read_additions, save_notes
 from study.views.studies import TrackedStudy, TrackedTrial
+from trimsgd.spec import fingerprint
 
 _KEPT = "kept"
 
