@@ -198,5 +198,6 @@ def main() -> None:
     if sys.platform == "win32":
         sys.exit(f"Error: {NO_WINDOWS}")
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):  # a shell's background job would ignore the former
+        signal.signal(stop, signal.default_int_handler)
     sys.exit(run(sys.argv[1:]))

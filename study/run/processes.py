@@ -40,16 +40,20 @@ class _ForkServer:
         try:
             yield
         finally:
-            self._holders -= 1
-            if not self._holders and (process := self._process):
-                self._process = None
-                with suppress(OSError):
-                    self._socket.shutdown(socket.SHUT_RDWR)
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(2 if self._has_forked else 0)
-                process.kill()
-                process.wait()
-                self._socket.close()
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._stop()
+
+    def _stop(self) -> None:
+        """It kills its workers once its socket closes, unless it is still importing torch and has none."""
+        process, self._process = self._process, None
+        if process:
+            self._socket.close()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(2 if self._has_forked else 0)
+            process.kill()
+            process.wait()
 
     def start(self) -> None:
         """Have it import torch in the background, unless it is running."""

@@ -34,15 +34,13 @@ class Loader:
     def begin(self, codes: Iterable[Code]) -> None:
         """Have these pieces at hand, as they are right after their import."""
         codes = list(codes)
-        edited = any(self._loaded.get(code.reference, (code,))[0] != code for code in codes)
-        if codes and (edited or self.has_changed()):
-            self.forget()
-        missing = [code for code in codes if code.reference not in self._loaded]
-        if missing:
-            self.forget()  # pieces that are imported together always find each other in the same state
-            for code in codes:
-                self._load(code)
-            self._fresh = self.state()
+        at_hand = [code for code, _ in self._loaded.values()]
+        if all(code in at_hand for code in codes) and not self.has_changed():
+            return
+        self.forget()  # pieces that are imported together always find each other in the same state
+        for code in codes:
+            self._load(code)
+        self._fresh = self.state()
 
     def get(self, reference: str) -> object:
         """What an absolute reference given to `begin` names."""
@@ -80,6 +78,7 @@ class Loader:
         sys.path[:] = [entry for entry in sys.path if entry not in self._folders]
         self._watch.clear()
         self._loaded, self._modules, self._own_modules, self._folders = {}, {}, {}, []
+        self._fresh = self.state()
         importlib.invalidate_caches()
 
     def _load(self, code: Code) -> None:
