@@ -25,7 +25,7 @@ from scipy.sparse.linalg import eigsh
 from torch import Tensor, nn
 
 from study.noise.fashion import Lab
-from study.noise.settings import Fashion
+from study.noise.options import Fashion
 from study.store.folders import data_folder
 from trimsgd import data
 from trimsgd.curvature import Eigenpairs, Estimate, Landscape

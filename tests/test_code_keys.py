@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import save_file
 
 from command import rows, space_file, study
 from small import PLAIN, few_digits, run_of
@@ -15,7 +17,7 @@ from trimsgd.plugins.loading import LOADER
 from trimsgd.plugins.sources import hashed
 from trimsgd.spec import Code, Pack
 from trimsgd.train.probe import probe
-from trimsgd.train.training import Training
+from trimsgd.train.training import Training, train
 
 EXAMPLE = Path(__file__).parents[1] / "examples/own"
 NET = """\
@@ -151,3 +153,42 @@ def test_a_model_and_an_optimizer_see_the_same_classes(tmp_path):
         LOADER.forget()
         LOADER.begin(map(Code, order))
         assert LOADER.get(order[0]) is LOADER.get(order[1])
+
+
+def test_the_hash_covers_weights_that_safetensors_reads(tmp_path):
+    way = '__import__("safetensors.torch").torch.load_file(HERE / "gain.safetensors")["gain"]'
+    reference, sources = f"{write(tmp_path / 'net.py', NET % way)}:Net", set()
+    for gain in (1.0, 2.0):
+        save_file({"gain": torch.tensor(gain)}, tmp_path / "gain.safetensors")
+        sources.add(source_after_trying(reference))
+    assert len(sources) == 2
+
+
+@pytest.mark.parametrize("marked", [False, True])
+def test_a_file_may_import_relatively_within_its_package(tmp_path, marked):
+    reference = (
+        f"{write(tmp_path / 'nets/small/net.py', 'from ..sizes import GAIN' + chr(10) + NET % 'GAIN')}:Net"
+    )
+    for folder in ("nets", "nets/small") if marked else ():
+        write(tmp_path / folder / "__init__.py", "")
+    sources = set()
+    for gain in (1, 2):
+        write(tmp_path / "nets/sizes.py", f"GAIN = {gain}\n")
+        sources.add(source_after_trying(reference))
+    assert len(sources) == 2
+
+
+def test_what_a_file_does_to_torch_reaches_no_other_code(tmp_path):
+    def outcomes():
+        return train(Pack((run_of(f"{EXAMPLE}/my_code.py:SmallConvNet", "sgd"),), PLAIN), few_digits())
+
+    before = outcomes()
+    patches = [
+        "torch.nn.Linear.reset_parameters = lambda self: torch.nn.init.zeros_(self.weight)",
+        "torch.nn.functional.relu = torch.nn.functional.gelu",
+        "torch.nn.modules.module.register_module_forward_hook(lambda module, x, y: y / 2)",
+        "torch.set_default_dtype(torch.float64)",
+    ]
+    LOADER.begin([Code(f"{write(tmp_path / 'patch.py', '; '.join(['import torch', *patches]))}:torch")])
+    assert torch.ones(1).dtype == torch.float64
+    assert outcomes() == before

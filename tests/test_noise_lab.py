@@ -17,8 +17,8 @@ from dense import seeded
 from study import noise
 from study.noise import convnet, experiments, hidden_layer, toy
 from study.noise.fashion import Lab
+from study.noise.options import Fashion, HiddenLayer, Toy
 from study.noise.record import Record
-from study.noise.settings import Fashion, HiddenLayer, Toy
 from tracked import history, kept_clients, mlflow_client, mlflow_runs  # noqa: F401
 from trimsgd.data import Dataset
 from trimsgd.dynamics import NAMES

@@ -1,6 +1,7 @@
 """`launch` from Python: in scripts, notebooks and threads."""
 
 import functools
+import importlib
 import logging
 import os
 import random
@@ -28,6 +29,30 @@ from trimsgd.plugins.digest import digest
 from trimsgd.tasks import Task
 
 SHORT = {"datasets": ["digits"], "models": ["nn2"], "epochs": 2, "seeds": 1, "precision": "float32"}
+NETS = """\
+import functools, torch
+import project_sizes
+
+LAST = {}
+
+@functools.lru_cache
+def width():
+    return project_sizes.WIDTH
+
+class Net(torch.nn.Sequential):
+    def __init__(self, shape, classes, tag):
+        super().__init__(torch.nn.Flatten(), torch.nn.Linear(784, width()), torch.nn.Linear(width(), classes))
+        self.tag = tag
+    @functools.cached_property
+    def first(self):
+        return 1
+    def forward(self, x):
+        LAST["penalty"] = self[self.first].weight.square().sum()
+        return super().forward(x)
+
+def penalised(outputs, targets):
+    return torch.nn.functional.cross_entropy(outputs, targets, reduction="none") + LAST["penalty"]
+"""
 SCRIPT = """\
 import sys, psutil, torch
 from study import launch, results
@@ -170,6 +195,27 @@ def test_data_and_a_task_may_be_given_as_objects(tmp_path):
     results = launch(space | {"optimizers": {"adam": {"lr": [1e-7, 0.003]}}}, root=tmp_path, tracking=False)
     (row,) = results.table.itertuples()
     assert (row.lr, row.test_close > 0.7) == (0.003, True)
+
+
+def test_objects_train_as_they_are_in_this_process_and_share_their_globals(tmp_path, monkeypatch):
+    (tmp_path / "project_sizes.py").write_text("WIDTH = 64\n")
+    (tmp_path / "project_nets.py").write_text(NETS)
+    monkeypatch.syspath_prepend(tmp_path)
+    nets = importlib.import_module("project_nets")
+    nets.project_sizes.WIDTH = 3
+    optimizers = {"free": {"rule": "sgd"}, "penalised": {"rule": "sgd", "loss": nets.penalised}}
+    space = SHORT | {
+        "models": {"net": {"model": nets.Net, "tag": "007"}},
+        "optimizers": optimizers,
+        "shared": {"lr": 0.01},
+    }
+    results = launch(space, root=tmp_path, tracking=False, set={"epochs": np.int64(1)})
+    free, penalised = (results.model("digits", "net", label) for label in optimizers)
+    assert (free.tag, free[1].weight.shape) == ("007", (3, 784))
+    assert penalised[1].weight.norm() < 0.9 * free[1].weight.norm()
+    nets.project_sizes.WIDTH = 4
+    with pytest.raises(InputError, match="has been changed or moved since it was trained"):
+        results.model("digits", "net", "free")
 
 
 def test_a_dictionary_means_what_its_file_would(tmp_path):

@@ -181,6 +181,19 @@ def test_a_worker_stuck_in_native_code_is_named_and_outlives_no_launch(tmp_path,
     wait_for(lambda: not any(map(alive, family)), seconds=20)
 
 
+def test_a_stopped_worker_is_named_and_may_go_on(tmp_path):
+    arguments = ("launch", "--no-tracking", space_file(tmp_path), "--root", tmp_path, "--set", "seeds=6")
+    process = start(*arguments, "--workers", 1, env=os.environ | {"PYTHONUNBUFFERED": "1"})
+    wait_for(lambda: packs(tmp_path))
+    (worker,) = workers(process)
+    worker.suspend()
+    assert f"its process, {worker.pid}, is stopped" in next(
+        line for line in process.stdout if "stalled" in line
+    )
+    worker.resume()
+    finish(process)
+
+
 def test_a_pack_too_large_for_memory_is_halved(tmp_path):
     space = flawed_space(tmp_path, "{big: {rule: 'flawed.py:Hungry', lr: [0.01, 0.02, 0.03, 0.04]}}")
     output = launch(space, "--root", tmp_path, "--pack-size", 4, "--workers", 1, "--set", "seeds=6")

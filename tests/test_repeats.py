@@ -10,7 +10,7 @@ import synthetic
 from command import space_file
 from simulation import MemoryLedger
 from study.search.cell import count_runs, most_runs, replay
-from study.search.runs import FIRST_FINAL_SEED
+from study.search.needs import FIRST_FINAL_SEED
 from study.space import load_space, to_yaml
 from study.space.search import Search
 from study.store.ledger import Ledger

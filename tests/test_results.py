@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from study.report import words
 from study.report.answer import answers
 from study.results import Results, stats
-from study.search.runs import FIRST_FINAL_SEED
+from study.search.needs import FIRST_FINAL_SEED
 from study.space.domains import Range
 from study.space.search import Search
 from synthetic import CLASSIFICATION, build, generator, optimizer, outcome, space

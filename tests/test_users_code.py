@@ -10,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import users_code
-from small import alone, assert_follows_plain_loop, few_digits, run_of, vectors
+from small import alone, assert_follows_plain_loop, few_digits, few_numbers, run_of, vectors
 from trimsgd.errors import InputError, Replan
 from trimsgd.spec import Pack, Traits
 from trimsgd.train import diagnostics, pieces
@@ -66,10 +66,6 @@ def test_modules_and_optimizers_follow_a_hand_written_loop(layers, optimizer, se
         "Assembled", optimizer, {"layers": " ".join(layers)}, lr=lr, noise=0.1, trim=0.2, lr_schedule="cosine"
     )
     run = replace(run, seed=seed, epochs=4)
-    if optimizer == "Wrapper" and "Thawed" in layers:
-        run = replace(
-            run, rule=f"{CODE}:Descent"
-        )  # its inner optimizer would have to be told of the new group
     traits = replace(probe([run], resident).traits, resumable=True)  # the checkpoint's own check has to do
     training = in_slices(Pack((run,), traits), resident)
 
@@ -85,7 +81,9 @@ def test_modules_and_optimizers_follow_a_hand_written_loop(layers, optimizer, se
     assert training.outcomes[0].gradients == 16 * (2 if name == "Climbs" else 1)
 
 
-@pytest.mark.parametrize("layer", ["Annealed", "FirstBatch", "BatchNorm", "SpectralNorm", "Tied", "Thawed"])
+@pytest.mark.parametrize(
+    "layer", ["Annealed", "Tabled", "FirstBatch", "BatchNorm", "SpectralNorm", "Tied", "Thawed"]
+)
 def test_stored_weights_give_the_last_epochs_loss(layer):
     run, resident = theirs("Assembled", "sgd", {"layers": layer}, ema=0.5), few_digits()
     training = alone(run, resident)
@@ -143,6 +141,41 @@ def test_weight_decay_is_applied_once_by_whoever_was_meant(rule, twin, options, 
     assert_follows_plain_loop(probed(run, few_digits()), few_digits(), [reference])
 
 
+def test_a_subclass_that_leaves_the_keyword_out_still_decays_once():
+    run = theirs("nn2", "Terse", {"width": 16}, lr=0.01, weight_decay=0.5)
+    assert_follows_plain_loop(probed(run, few_digits()), few_digits(), [replace(run, rule="adamw")])
+
+
+def test_the_schedule_applies_whether_an_optimizer_assigns_or_scales_its_rate():
+    runs = (
+        theirs("nn2", rule, {"width": 16}, lr=0.3, lr_schedule="cosine", warmup=0.2)
+        for rule in ("OwnRate", "ScaledRate")
+    )
+    assert torch.allclose(*(vectors(probed(run, few_digits())) for run in runs), atol=1e-6)
+
+
+def test_flat_predictions_are_not_broadcast_in_a_users_loss():
+    numbers = few_numbers()
+    single = replace(numbers, train_y=numbers.train_y[:, :1], held_y=numbers.held_y[:, :1], classes=1)
+    training = probed(theirs("Flat", "sgd", loss=f"{CODE}:absolute_error"), single)
+    assert_follows_plain_loop(
+        training, single, build=lambda shape, n: torch.nn.Linear(shape[0], n), loss=users_code.absolute_error
+    )
+
+
+def test_a_default_that_is_a_tuple_is_not_taken_for_the_shape():
+    assert alone(theirs("WithDefaults", "sgd"), few_digits()).route.learners[0].module[2].weight.shape == (
+        10,
+        7,
+    )
+
+
+def test_an_optimizer_that_expects_every_gradient_gets_no_frozen_parameter():
+    run = replace(theirs("Assembled", f"{EXAMPLE}:Signum", {"layers": "Frozen"}), epochs=1)
+    (group,) = probed(run, few_digits()).route.learners[0].update.optimizer.param_groups
+    assert group["param_names"] == ["1.weight", "1.bias", "5.weight", "5.bias"]
+
+
 def test_a_pack_mates_decay_does_not_reach_a_rule_that_has_none():
     runs = tuple(theirs("nn2", "Decoupled", weight_decay=decay) for decay in (0.0, 0.5))
     references = [replace(run, rule="sgd", settings=run.settings | {"momentum": 0.0}) for run in runs]
@@ -196,6 +229,7 @@ def test_an_error_is_divergence_only_once_the_run_has_blown_up():
         ("nn2", "Careless", {"lr_schedule": "sigmoid"}, "ignores `lr_schedule: sigmoid`"),
         ("nn2", "Careless", {"warmup": 0.1}, "ignores `warmup: 0.1`"),
         ("nn2", "Careless", {"noise": 0.1}, "Set that one as `rule.noise`"),
+        ("nn2", "DecayOnSelf", {"weight_decay": 0.1, "decay_on": "matrices"}, "ignores `decay_on`"),
         ("nn2", "Around", {}, "Name it, as in `optimizer: torch.optim:AdamW`"),
         ("nn2", "torch.optim:AdamW", {"betas": 0.9}, r"Write it as \[\[0.9, 0.999\]\]"),
         ("nn2", "os:system", {}, "no subclass of Optimizer or Rule"),

@@ -2,6 +2,7 @@
 
 import collections
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.utils import parametrizations
@@ -81,6 +82,16 @@ class Annealed(nn.Module):
         return x / self.temperature
 
 
+class Tabled(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.scales = {0: np.float64(1), 1: (1, np.ones(2))}
+
+    def forward(self, x):
+        self.scales[0] *= 1.1 if self.training else 1
+        return x * self.scales[0] * self.scales[1][1].mean()
+
+
 class InClosure(nn.Identity):
     def __init__(self, width):
         super().__init__()
@@ -137,6 +148,7 @@ LAYERS = {
         Reentrant,
         FirstBatch,
         Annealed,
+        Tabled,
         InClosure,
         InGlobal,
         Thawed,
@@ -146,6 +158,7 @@ LAYERS = {
 } | {
     "WeightNorm": lambda width: parametrizations.weight_norm(nn.Linear(width, width)),
     "SpectralNorm": lambda width: parametrizations.spectral_norm(nn.Linear(width, width)),
+    "Frozen": lambda width: nn.Linear(width, width).requires_grad_(False),
     "BatchNorm": nn.BatchNorm1d,
 }
 
@@ -308,6 +321,36 @@ class LateNoise(Descent):
         super().step()
 
 
+class OwnRate(Descent):
+    taken = 0
+
+    def step(self):
+        super().step()
+        self.taken += 1
+        self.param_groups[0]["lr"] = self.defaults["lr"] * 0.9**self.taken
+
+
+class ScaledRate(Descent):
+    def step(self):
+        super().step()
+        self.param_groups[0]["lr"] *= 0.9
+
+
+class Terse(torch.optim.AdamW):
+    def __init__(self, params, lr):
+        super().__init__(params, lr)
+
+
+class DecayOnSelf(Descent):
+    def __init__(self, params, lr, weight_decay):
+        super().__init__(params, lr)
+        self.decay = weight_decay
+
+    def step(self):
+        for p, lr in self.live():
+            p.data -= lr * (p.grad + self.decay * p.data)
+
+
 class Decoupled(Rule):
     options = {"weight_decay": 0.1}
 
@@ -388,6 +431,23 @@ class NoArguments(nn.Sequential):
 class ByKeyword(nn.Sequential):
     def __init__(self, depth, in_features=1, num_classes=1000):
         super().__init__(nn.Flatten(), nn.Linear(in_features, num_classes))
+
+
+class WithDefaults(nn.Sequential):
+    def __init__(self, hidden=(7, 5), num_classes=2):
+        super().__init__(nn.Flatten(), nn.LazyLinear(hidden[0]), nn.Linear(hidden[0], num_classes))
+
+
+class Flat(nn.Linear):
+    def __init__(self, input_dim, output_dim):
+        super().__init__(input_dim, output_dim)
+
+    def forward(self, x):
+        return super().forward(x).squeeze(-1)
+
+
+def absolute_error(outputs, targets):
+    return (outputs - targets).abs().mean(1)
 
 
 def factory(shape, classes, activation=nn.ReLU):

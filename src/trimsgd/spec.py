@@ -176,11 +176,15 @@ fused    a pack whose whole step is one tensor program
 class Traits:
     """What trying out a model with a rule has shown. The defaults are those of the paper's.
 
-    `route` is the fastest that passed, and `obstacle` what rules out a faster one. Runs that are `resumable`
-    can go on from a checkpoint. An optimizer that `takes_decay` applies `weight_decay` itself though it has
-    no keyword of that name, one that `needs_graph` differentiates its gradients, and `default_lr` is its own.
-    `cost` is the model's arithmetic for one example, as a multiple of `nn2`'s on MNIST. An obstacle that
-    was `found_late` showed only in real training, so that another try-out would miss it.
+    route, obstacle   the fastest route that passed, and what rules out a faster one
+    found_late        the obstacle showed only in real training, so that another try-out would miss it
+    resumable         its runs can go on from a checkpoint
+    takes_decay       the optimizer applies `weight_decay`, though it has no keyword of that name
+    needs_graph       it differentiates its gradients
+    assigns_rate      it sets its groups' rates anew, instead of scaling those that it finds
+    trainable_only    it fails if it is given frozen parameters
+    default_lr        its own default
+    cost              the model's arithmetic for one example, as a multiple of `nn2`'s on MNIST
     """
 
     route: Route = "fused"
@@ -188,6 +192,8 @@ class Traits:
     resumable: bool = True
     takes_decay: bool = False
     needs_graph: bool = False
+    assigns_rate: bool = False
+    trainable_only: bool = False
     default_lr: float | None = None
     cost: float | None = None
     found_late: bool = False

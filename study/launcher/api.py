@@ -93,8 +93,16 @@ def launch(
 
 def _assignments(changes: Sequence[str] | Mapping[str, object]) -> list[str]:
     if isinstance(changes, Mapping):
-        return [
-            f"{key}={value if isinstance(value, str) else json.dumps(value)}"
-            for key, value in changes.items()
-        ]
+        return [f"{key}={_as_text(value)}" for key, value in changes.items()]
     return [changes] if isinstance(changes, str) else list(changes)
+
+
+def _as_text(value: object) -> str:
+    def plain(part: Any) -> object:
+        if not hasattr(part, "tolist") or isinstance(part, type):
+            raise InputError(
+                f"`set` takes numbers, texts, lists and dictionaries. Put {part!r} in the space itself."
+            )
+        return part.tolist()
+
+    return str(value) if isinstance(value, str | os.PathLike) else json.dumps(value, default=plain)

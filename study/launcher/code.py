@@ -5,12 +5,10 @@ from dataclasses import replace
 
 from study.store.plan import Plan
 from trimsgd.errors import InputError
-from trimsgd.plugins.digest import digest
-from trimsgd.plugins.references import absolute, blaming
+from trimsgd.plugins.digest import digest, is_sent_whole
+from trimsgd.plugins.references import absolute
 from trimsgd.plugins.sources import hashed, source_hash
 from trimsgd.spec import Code, is_reference
-
-_WITHOUT_FILE = "__main__:"
 
 
 def gather(plan: Plan, earlier: Plan | None, objects: Mapping[str, object]) -> bool:
@@ -19,9 +17,8 @@ def gather(plan: Plan, earlier: Plan | None, objects: Mapping[str, object]) -> b
     space, all_known = plan.space, True
     for spec in map(space.dataset, space.datasets):
         if is_reference(spec.data):
-            plan.code[spec.data] = _located(spec.data, space.folder, objects)
-    for reference in space.references():
-        code = _located(reference, space.folder, objects)
+            plan.code |= _located([spec.data], space.folder, objects)
+    for reference, code in _located(space.references(), space.folder, objects).items():
         as_before = replace(code, files=earlier.code_files.get(reference, ())) if earlier else code
         if (
             earlier
@@ -48,16 +45,24 @@ def _is_same_place(plan: Plan, earlier: Plan) -> bool:
     return plan.space.folder == earlier.space.folder
 
 
-def _located(reference: str, folder: str, objects: Mapping[str, object]) -> Code:
-    if not reference.startswith(_WITHOUT_FILE):
-        return Code(absolute(reference, folder))
-    if reference not in objects:
-        raise InputError(f"{reference} has no file. Give the class itself to `launch`, in a dictionary.")
-    import cloudpickle
+def _located(references: list[str], folder: str, objects: Mapping[str, object]) -> dict[str, Code]:
+    """The user's own objects go as they are in this process, which their files need not say."""
+    sent = {name: objects[name] for name in references if name in objects and is_sent_whole(objects[name])}
+    for reference in references:
+        if reference.startswith("__main__:") and reference not in sent:
+            raise InputError(f"{reference} has no file. Give the class itself to `launch`, in a dictionary.")
+    located = {reference: Code(absolute(reference, folder)) for reference in references}
+    if not sent:
+        return located
+    from trimsgd.plugins.shipping import pickled
 
-    with blaming(
-        f"Sending {reference.removeprefix(_WITHOUT_FILE)}, with all that it refers to, to the workers"
-    ):
-        return Code(
-            reference, digest=digest(objects[reference]), pickled=cloudpickle.dumps(objects[reference])
-        )
+    names = ", ".join(reference.rpartition(":")[2] for reference in sent)
+    try:
+        content = pickled(sent)
+    except Exception as error:
+        raise InputError(
+            f"Sending {names} to the workers, with all the globals in use, failed with "
+            f"{type(error).__name__}: "
+            f"{error}. Make that object inside your function, or name the code as `file.py:Name`."
+        ) from None
+    return located | {name: Code(name, digest=digest(found), pickled=content) for name, found in sent.items()}

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from study.launcher import code, naming, sense
 from study.launcher.options import Options
-from study.run import datasets
+from study.run import data_loading
 from study.run.orders import Executor, Inspect, data_source
 from study.run.packing import pack_sizes
 from study.run.stalls import StallWatch
@@ -67,9 +67,9 @@ def read_data(
             future = executor().submit(Inspect(source, held_outs))
             summary = StallWatch(executor(), say).wait_for(future, {future: label})
         elif source.spec.data in data.NAMES and not read_built_in:
-            summary = datasets.summarise_unread(source.spec.data, held_outs)
+            summary = data_loading.summarise_unread(source.spec.data, held_outs)
         else:
-            summary = datasets.summarise(source, held_outs)
+            summary = data_loading.summarise(source, held_outs)
         for note in summary.notes:
             say(f"{label}: {note}")
         plan.facts[label], plan.checksums[label], plan.examples[label] = (

@@ -9,7 +9,7 @@ from study.launcher import code
 from study.launcher.options import Options
 from study.run.orders import Executor, Probe, WorkerFailure, split_source
 from study.run.stalls import StallWatch
-from study.search.runs import run_of
+from study.search.needs import run_of
 from study.space.domains import extremes_or_choices
 from study.space.schema import Cell, Space
 from study.store.plan import Plan, cell_name

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from study.noise.settings import Fashion, HiddenLayer, Settings, Toy
+from study.noise.options import Fashion, HiddenLayer, Settings, Toy
 from trimsgd.errors import InputError
 
 EXPERIMENTS: dict[str, type[Settings]] = {"toy": Toy, "hidden-layer": HiddenLayer, "fashion": Fashion}

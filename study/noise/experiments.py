@@ -8,8 +8,8 @@ from scipy.stats import binomtest
 
 from study.noise import figures, hidden_layer, toy
 from study.noise.fashion import Lab
+from study.noise.options import Fashion, HiddenLayer, Toy
 from study.noise.record import Record
-from study.noise.settings import Fashion, HiddenLayer, Toy
 from trimsgd.data import Dataset
 from trimsgd.dynamics_names import NAMES
 

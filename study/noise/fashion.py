@@ -18,8 +18,8 @@ import torch
 from torch import Tensor
 
 from study.noise import convnet
+from study.noise.options import Fashion
 from study.noise.seeding import stream
-from study.noise.settings import Fashion
 from study.store.files import read_archive, replacing
 from trimsgd.curvature import Eigenpairs, alignment, sharpness
 from trimsgd.data import Dataset

@@ -8,7 +8,7 @@ import torch
 
 from study.noise import toy
 from study.noise.fashion import START
-from study.noise.settings import Fashion
+from study.noise.options import Fashion
 from study.report.charts import Chart, Trace, axis, chart, short, trace
 from study.report.page import COLOURS, Figure, Section, Table
 from trimsgd.dynamics_names import NAMES

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from study.noise.options import HiddenLayer
 from study.noise.seeding import stream
-from study.noise.settings import HiddenLayer
 from trimsgd.curvature import Covariance, Landscape, alignment
 
 POINTS = 1000

@@ -13,7 +13,7 @@ from rich import box
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 
-from study.noise.settings import Settings
+from study.noise.options import Settings
 from study.report.formats import to_csv
 from study.report.page import Code, Section, Table, render_page
 from study.store.files import write_text

@@ -6,8 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from study.noise.options import Toy
 from study.noise.seeding import stream
-from study.noise.settings import Toy
 from trimsgd.curvature import Covariance, Eigenpairs
 from trimsgd.dynamics import Dynamics
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from study.results import Results
-from study.search.runs import run_of
+from study.search.needs import run_of
 from study.space.schema import Cell
 from study.store.trials import Trial, TrialRun
 from trimsgd.errors import InputError
 from trimsgd.plugins.digest import digest
 from trimsgd.plugins.sources import source_hash
-from trimsgd.spec import Code, Run, is_reference
+from trimsgd.spec import Run, is_reference
 from trimsgd.spelling import suggest
 
 if TYPE_CHECKING:
@@ -75,17 +75,17 @@ class TrainedResults(Results):
         """The user's class or function, if it is still the one that was trained."""
         from trimsgd.plugins.loading import borrowed
 
-        if reference in self.objects:
-            return self.objects[reference]
-        code: Code = run.code_of(reference)
+        code = run.code_of(reference)
         place, _, name = reference.rpartition(":")
-        if place == "__main__":
-            if (found := getattr(sys.modules["__main__"], name, None)) is None:
-                raise InputError(f"{name} was defined in a script or a notebook. Define it here again.")
-            code = replace(code, digest=digest(found))
-        if source_hash(code) != code.source:
+        if place != "__main__" and not code.digest and source_hash(code) == code.source:
+            return imports.enter_context(borrowed(code))
+        found = self.objects.get(reference) or getattr(sys.modules.get(place), name, None)
+        if found is None and place == "__main__":
+            raise InputError(f"{name} was defined in a script or a notebook. Define it here again.")
+        if found is None or source_hash(replace(code, digest=digest(found))) != code.source:
             raise InputError(
-                f"{reference} has been changed or moved since it was trained. Put it back, or launch the "
-                f"study again."
+                f"{name}, or something that it uses, has been changed or moved since it was trained, or is "
+                f"not "
+                "imported here. Put it back, or launch the study again."
             )
-        return found if place == "__main__" else imports.enter_context(borrowed(code))
+        return found

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
-from study.run.datasets import load_split
+from study.run.data_loading import load_split
 from study.run.orders import Order, SplitSource, Stall
 from study.store.provenance import code_fingerprint
 from trimsgd.errors import Failure, InputError

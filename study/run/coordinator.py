@@ -28,7 +28,7 @@ from study.run.progress import Progress
 from study.run.stalls import StallWatch
 from study.run.suspects import Suspects
 from study.search.cell import CellSearch
-from study.search.runs import Need, held_out, is_met
+from study.search.needs import Need, held_out, is_met
 from study.space.schema import Cell
 from study.store.ledger import Ledger, Record
 from study.store.plan import Plan, write_plan

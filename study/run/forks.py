@@ -89,6 +89,7 @@ def _serve(pipe: Connection) -> None:
     """A worker's life. It takes on the launch's surroundings, then calls functions of `worker` by name."""
     folder, environment, sys.path[:] = pipe.recv()
     os.chdir(folder)
+    del sys.argv[1:]  # a user's file may parse them
     os.environ.clear()
     os.environ.update(environment)
     while True:

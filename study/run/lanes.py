@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from study.run import packing
 from study.search.cell import CellSearch
-from study.search.runs import Need
+from study.search.needs import Need
 from study.store.plan import Plan
 
 

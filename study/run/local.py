@@ -7,6 +7,8 @@ from contextlib import ExitStack, closing, suppress
 from itertools import cycle, islice
 from typing import Any
 
+import psutil
+
 from study.run.orders import Order, OutOfMemory, Stall, WorkerFailure
 from study.run.processes import FORK_SERVER, WorkerProcess
 from trimsgd.errors import Failure
@@ -51,7 +53,7 @@ class LocalExecutor:
     def stalls(self) -> list[Stall]:
         stalled = {}
         for name, order in list(self._busy.items()):
-            with suppress(KeyError, ValueError, OSError):  # it may end at any moment
+            with suppress(KeyError, ValueError, OSError, psutil.Error):  # it may end at any moment
                 worker = self._workers[name]
                 if worker.is_overdue():
                     stalled[name] = self._stalled.get(name) or Stall(

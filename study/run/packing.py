@@ -12,7 +12,7 @@ from statistics import harmonic_mean
 
 from study.run import sizes
 from study.search.cell import most_runs
-from study.search.runs import Need, run_of
+from study.search.needs import Need, run_of
 from study.space.schema import Cell
 from study.store.plan import Plan
 from trimsgd.hardware import Hardware

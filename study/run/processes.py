@@ -16,8 +16,11 @@ from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 from typing import Any
 
+import psutil
+
 from study.run.orders import WorkerFailure
 from trimsgd.plugins.references import is_users
+from trimsgd.train import pulse
 
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from study.run.forks import main; main(int(sys.argv[1]))"
@@ -129,6 +132,7 @@ class WorkerProcess:
 
     def call(self, function: str, *arguments: object) -> Any:
         """What that function of `study.run.worker` returns, or the error that it raises."""
+        os.pwrite(self._deadline.fileno(), struct.pack("d", time.time() + pulse.PATIENCE), 0)
         try:
             self._pipe.send((function, arguments))
             answer = self._pipe.recv()
@@ -152,8 +156,9 @@ class WorkerProcess:
             each.close()
 
     def is_overdue(self) -> bool:
-        """Whether a sign of life should have come by now."""
-        return struct.unpack("d", os.pread(self._deadline.fileno(), 8, 0))[0] < time.time()
+        """Whether a sign of life should have come by now, or cannot come as the process is stopped."""
+        (deadline,) = struct.unpack("d", os.pread(self._deadline.fileno(), 8, 0))
+        return deadline < time.time() or psutil.Process(self._pid).status() == psutil.STATUS_STOPPED
 
     def whereabouts(self) -> str:
         """Where it is in the code, as it tells when asked by a signal."""

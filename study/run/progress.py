@@ -10,7 +10,7 @@ from statistics import median
 from study.run import packing
 from study.run.orders import Spent
 from study.search.cell import CellSearch, count_runs
-from study.search.runs import Need
+from study.search.needs import Need
 from study.space import size
 from study.space.schema import Cell
 from study.store.plan import Plan

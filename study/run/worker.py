@@ -12,7 +12,7 @@ from typing import Any
 import joblib
 import torch
 
-from study.run import datasets
+from study.run import data_loading
 from study.run.orders import (
     Diagnose,
     Diagnosed,
@@ -85,7 +85,7 @@ def _work(order: Order, device: str, stopwatch: Stopwatch) -> object:
     devices.prepare(device)
     match order:
         case Inspect():
-            return datasets.summarise(order.source, order.held_outs)
+            return data_loading.summarise(order.source, order.held_outs)
         case Probe(source=Form() as form):
             data = timing.made_up(form, max(run["batch_size"] for run in order.runs), device)
             return probe(order.runs, data, order.diagnose)
@@ -135,7 +135,7 @@ def _diagnose(order: Diagnose, data: Resident, stopwatch: Stopwatch) -> Diagnose
 
 @functools.lru_cache(maxsize=3)
 def _resident(source: SplitSource, device: str) -> Resident:
-    split = datasets.load_split(source)
+    split = data_loading.load_split(source)
     if source.data.function:
         LOADER.forget()
     return Resident.of(split, device)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from study.search import first_format, racing
+from study.search.needs import Need, is_met
 from study.search.repeat import Repeat
-from study.search.runs import Need, is_met
 from study.space import size
 from study.space.schema import Cell, Space
 from study.store.ledger import Ledger

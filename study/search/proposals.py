@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from itertools import product
 
-from study.search import draws, first_format
-from study.search.runs import spec
+from study.search import first_format, stratified
+from study.search.needs import spec
 from study.space import size
 from study.space.domains import Domain, Range
 from study.space.schema import Cell, Space
@@ -38,7 +38,7 @@ class Sampling:
         self._stream = fingerprint(self._options.seed, search)
         self._domains = {name: _in_order(domain) for name, domain in domains.items()}
         self._varied = {name: domain for name, domain in sorted(self._domains.items()) if _varies(domain)}
-        self._first = {name: draws.value_at(domain, 0) for name, domain in self._domains.items()}
+        self._first = {name: stratified.value_at(domain, 0) for name, domain in self._domains.items()}
 
         entries = plan.searches.proposed.setdefault(self._key(plan, cell), [])
         if not any(entry.domains == self._domains for entry in entries):
@@ -66,7 +66,7 @@ class Sampling:
         return [self._first | point for point in recorded[done : min(done + count, total)]]
 
     def _draw(self, count: int, stream: str) -> list[Settings]:
-        return draws.draw(self._varied, count, stream, sobol=self._options.sampler == "qmc")
+        return stratified.draw(self._varied, count, stream, sobol=self._options.sampler == "qmc")
 
     def _key(self, plan: Plan, cell: Cell) -> str:
         """Leaves out the domains, `trials`, `seeds` and `race`, so that changing those keeps the trials."""

@@ -4,8 +4,8 @@ import math
 from collections.abc import Generator, Iterator
 from statistics import fmean, stdev
 
-from study.search import draws, first_format, proposals, racing, refining
-from study.search.runs import FIRST_FINAL_SEED, Need, spec
+from study.search import first_format, proposals, racing, refining, stratified
+from study.search.needs import FIRST_FINAL_SEED, Need, spec
 from study.space import size
 from study.space.bounds import bounds
 from study.space.domains import Domain, Range
@@ -66,7 +66,7 @@ class Repeat:
         It follows the loss whatever the objective, as other scores are flat where a rate is far too low.
         """
         others = {
-            name: draws.value_at(domain, 0.5) if isinstance(domain, Range) else domain[0]
+            name: stratified.value_at(domain, 0.5) if isinstance(domain, Range) else domain[0]
             for name, domain in domains.items()
         }
         first = rates = refining.first_rates(self._plan.start_rate(self._cell))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import optuna
 
-from study.search.draws import ZERO_SHARE
+from study.search.stratified import ZERO_SHARE
 from study.space.distributions import distribution
 from study.space.domains import Domain, Range
 from study.space.samplers import make_sampler, quietly

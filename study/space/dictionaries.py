@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
 
-from study.space.nodes import MAX_DEPTH, MAX_NODES, Node
+from study.space.nodes import DICTIONARY, MAX_DEPTH, MAX_NODES, Node
 from trimsgd.plugins.digest import has_no_file
 from trimsgd.spec import is_reference
 
-_ORIGIN = "The space"
 _ENTRY_KEYS = {"datasets": "data", "models": "model", "optimizers": "rule"}
 """In each section of labels, the key that says what a label stands for."""
 
@@ -70,7 +69,7 @@ class _Converter:
         self._count = 0
 
     def node(self, value: Any, key: str, depth: int) -> Node:
-        here = Node("", _ORIGIN)
+        here = Node("", DICTIONARY)
         self._count += 1
         if depth > MAX_DEPTH or self._count > MAX_NODES:
             here.refuse(key, f"past the limit of {MAX_DEPTH} levels, or of {MAX_NODES:,} keys and values.")
@@ -82,17 +81,17 @@ class _Converter:
             named = {str(name): entry for name, entry in value.items()}
             return Node(
                 {name: self.node(named[name], f"{key}.{name}".lstrip("."), depth + 1) for name in named},
-                _ORIGIN,
+                DICTIONARY,
             )
         if isinstance(value, list | tuple | range):
             items = [self.node(item, key, depth + 1) for item in value]
-            return Node(items, _ORIGIN, quoted=isinstance(value, tuple))
+            return Node(items, DICTIONARY, quoted=isinstance(value, tuple))
         if value is None:
-            return Node("null", _ORIGIN)
+            return Node("null", DICTIONARY)
         if isinstance(value, str | os.PathLike):
-            return Node(str(value), _ORIGIN, quoted=True)
+            return Node(str(value), DICTIONARY, quoted=True)
         if isinstance(value, Real):
-            return Node(str(value) if isinstance(value, Integral) else repr(float(value)), _ORIGIN)
+            return Node(str(value) if isinstance(value, Integral) else repr(float(value)), DICTIONARY)
         torch = sys.modules.get("torch")
         if not callable(value) or (torch and isinstance(value, torch.nn.Module) and key.startswith("models")):
             is_built = torch and isinstance(value, torch.nn.Module | torch.optim.Optimizer)
@@ -102,7 +101,7 @@ class _Converter:
                 else ("Give text, numbers, lists, dictionaries, classes or functions.")
             )
             here.refuse(key, f"this is a {type(value).__name__} object. {advice}")
-        return Node(self._reference(value), _ORIGIN, quoted=True)
+        return Node(self._reference(value), DICTIONARY, quoted=True)
 
     def _reference(self, definition: Any) -> str:
         """What can be imported goes by its module's name, and all else as if the script had defined it."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from study.space import values
 from study.space.domains import Domain, Range
-from study.space.nodes import Node
+from study.space.nodes import DICTIONARY, Node
 from study.space.search import Search
 from trimsgd.settings import FOR_RULE, Number, Setting, Value
 from trimsgd.spec import is_reference
@@ -42,8 +42,8 @@ def _keyword_domain(node: Node, key: str) -> Domain:
         whole = sum(bool(_WHOLE.fullmatch(str(end.value))) for end in node.value.values()) == 2
         return domain.model_copy(update={"integer": whole and domain.high - domain.low > 1})
     is_tuple = node.value.startswith("(") if isinstance(node.value, str) else node.quoted
-    items = [node] if is_tuple else values.items(node, key)
-    if all(isinstance(item.value, str) and not item.empty for item in items):
+    items = [node] if is_tuple or _is_python_text(node) else values.items(node, key)
+    if all(isinstance(item.value, str) and not item.empty and not _is_python_text(item) for item in items):
         values.check_commas(items, key, _ANY_NUMBER)
     return tuple(dict.fromkeys(_keyword_value(item, key) for item in items))
 
@@ -52,6 +52,8 @@ def _keyword_value(node: Node, key: str) -> Value:
     """A tuple is kept as its text, so that every setting is a scalar."""
     if isinstance(node.value, list):
         return repr(tuple(_keyword_value(item, key) for item in node.value))
+    if _is_python_text(node):
+        return str(node.value)
     typed = "none" if node.empty and node.value else values.text(node, key)
     if typed.startswith("(") and typed.endswith(")"):
         parts = typed[1:-1].rstrip(", ").split(",")
@@ -62,3 +64,7 @@ def _keyword_value(node: Node, key: str) -> Value:
         return _CONSTANTS.get(typed.lower(), typed)
     number = values.number(node, key, _ANY_NUMBER)
     return int(number) if _WHOLE.fullmatch(typed) else number
+
+
+def _is_python_text(node: Node) -> bool:
+    return node.origin == DICTIONARY and node.quoted and isinstance(node.value, str)

@@ -15,6 +15,9 @@ MAX_DEPTH = 20
 MAX_NODES = 50_000
 """Keys, values, lists and mappings, with each alias counted as all that it stands for."""
 
+DICTIONARY = "The space"
+"""The origin of what was given from Python, whose values have their types already."""
+
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels, aliases included."
 _TRAPS = {
     "\t": "Indent with spaces, not tabs",

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from trimsgd.errors import InputError
 from trimsgd.models import paper
 from trimsgd.models.resnet import ResNet
 from trimsgd.models.transformer import Transformer
+from trimsgd.plugins.references import blaming
 from trimsgd.spec import Form
 from trimsgd.spelling import suggest
 
@@ -26,7 +28,9 @@ MODELS: Mapping[str, Factory] = {
 }
 
 _PAPER = (paper.nn2, paper.nn3, paper.lenet)
-_CLASSES = ("classes", "num_classes", "n_classes", "out_features")
+_CLASSES = ("classes", "num_classes", "n_classes", "out_features", "output_dim", "out_dim")
+_SHAPE = re.compile(r"^(?!.*(hidden|kernel|patch)).*shape")
+_INPUT = re.compile(r"^(in|input|im|img|image)(_|$)|^size$")
 _HIDDEN_KEYWORDS = {"torchvision": ("num_classes",), "timm": ("num_classes", "in_chans")}
 """What these libraries' factories take through `**keywords`."""
 
@@ -42,7 +46,11 @@ def build(factory: Factory, arguments: Mapping[str, Any], form: Form, seed: int)
         raise InputError(f"{name_of(factory).lower()} takes numbers, not tokens. Use `transformer`.")
     positional, named = _what_it_asks_for(factory, arguments, form)
     draws.seed_torch(seed, draws.Purpose.WEIGHTS)
-    module = factory(*positional, **named, **arguments)
+    call = ", ".join(
+        [*map(repr, positional), *(f"{name}={value!r}" for name, value in {**named, **arguments}.items())]
+    )
+    with blaming(f"Building {name_of(factory)}({call})"):
+        module = factory(*positional, **named, **arguments)
     if not isinstance(module, nn.Module):
         raise InputError(f"{name_of(factory)} returns a {type(module).__name__}, not an nn.Module.")
     if factory in _PAPER:
@@ -87,8 +95,8 @@ def _starts_with_shape(parameters: list[inspect.Parameter], given: Mapping, offe
     if len(leading) < 2 or any(p.name in given for p in leading):
         return False
     first = leading[0]
-    if "shape" in first.name or isinstance(first.default, tuple):
-        return "shape" in first.name or leading[1].name in offered
+    if _SHAPE.search(first.name) or (isinstance(first.default, tuple) and _INPUT.search(first.name)):
+        return True
     has_classes_later = any(p.name in _CLASSES for p in parameters[2:])
     return first.default is first.empty and first.name not in offered and not has_classes_later
 
@@ -98,7 +106,7 @@ def _by_name(form: Form) -> dict[str, object]:
     offered |= dict.fromkeys(("shape", "input_shape"), form.shape)
     offered |= dict.fromkeys(_CLASSES, form.classes)
     offered |= dict.fromkeys(("vocabulary", "vocab_size"), form.vocabulary)
-    offered["in_features"] = math.prod(form.shape)
+    offered |= dict.fromkeys(("in_features", "input_dim", "in_dim"), math.prod(form.shape))
     if len(form.shape) == 3:
         offered |= dict.fromkeys(("in_channels", "in_chans"), form.shape[0])
     return offered

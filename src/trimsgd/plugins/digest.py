@@ -11,10 +11,11 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from trimsgd.plugins.references import is_users
+from trimsgd.plugins.references import is_users, is_users_module
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 _BOOKKEEPING = {
+    *("__file__", "__cached__", "__path__", "__package__"),
     *("__dict__", "__weakref__", "__module__", "__firstlineno__", "__static_attributes__", "__slotnames__"),
     *(
         "__builtins__",
@@ -55,6 +56,11 @@ def has_no_file(definition: Any) -> bool:
     return found is not definition or definition.__module__ == "__main__"
 
 
+def is_sent_whole(definition: Any) -> bool:
+    """Whether a class or function is the user's own, which workers get as it is instead of importing it."""
+    return has_no_file(definition) or is_users_module(sys.modules.get(definition.__module__))
+
+
 class Walk:
     """Digests of several values, which looks at what they share only once."""
 
@@ -85,7 +91,8 @@ class Walk:
         if torch and isinstance(value, torch.Tensor):
             return _of_tensor(value, torch)
         if isinstance(value, types.ModuleType):
-            return [value.__name__]
+            has_variables = is_users_module(value) and value.__name__ != "__main__"
+            return [value.__name__, namespace(value) if has_variables else None]
         if isinstance(value, type):
             return _of_class(value)
         if isinstance(value, types.FunctionType):

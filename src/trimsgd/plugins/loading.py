@@ -1,6 +1,7 @@
 """Importing users' code, and starting it afresh whenever it has been edited or has changed
 its own globals."""
 
+import ast
 import importlib
 import pickle
 import sys
@@ -8,13 +9,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from trimsgd import draws
 from trimsgd.errors import InputError, Replan
 from trimsgd.plugins.digest import digest, namespace
-from trimsgd.plugins.references import blaming, is_users, place_of
+from trimsgd.plugins.references import blaming, is_users_module, place_of, places_of
 from trimsgd.plugins.sources import source_hash
+from trimsgd.plugins.torch_state import TorchState
 from trimsgd.plugins.watch import Watch
 from trimsgd.spec import Code
 from trimsgd.spelling import suggest
@@ -29,15 +30,18 @@ class Loader:
         self._modules: dict[str, ModuleType] = {}  # by place
         self._own_modules: dict[str, ModuleType] = {}  # those that they have brought into `sys.modules`
         self._folders: list[str] = []
+        self._unpickled: dict[bytes, dict[str, object]] = {}
+        self._torch: TorchState | None = None
         self._fresh = self.state()
 
     def begin(self, codes: Iterable[Code]) -> None:
         """Have these pieces at hand, as they are right after their import."""
-        codes = list(codes)
+        codes = list(dict.fromkeys(codes))
         at_hand = [code for code, _ in self._loaded.values()]
-        if all(code in at_hand for code in codes) and not self.has_changed():
+        if codes == at_hand and not self.has_changed():
             return
         self.forget()  # pieces that are imported together always find each other in the same state
+        self._torch = TorchState() if codes else None
         for code in codes:
             self._load(code)
         self._fresh = self.state()
@@ -77,6 +81,9 @@ class Loader:
                 del sys.modules[name]
         sys.path[:] = [entry for entry in sys.path if entry not in self._folders]
         self._watch.clear()
+        if self._torch:
+            self._torch.restore()
+        self._torch, self._unpickled = None, {}
         self._loaded, self._modules, self._own_modules, self._folders = {}, {}, {}, []
         self._fresh = self.state()
         importlib.invalidate_caches()
@@ -98,13 +105,15 @@ class Loader:
         finally:
             self._watch.importing = None
             added = {key: module for key, module in sys.modules.items() if before.get(key) is not module}
-            self._own_modules |= {key: module for key, module in added.items() if _is_users_module(module)}
+            self._own_modules |= {key: module for key, module in added.items() if is_users_module(module)}
         self._loaded[code.reference] = code, found
 
     def _unpickle_or_import(self, code: Code) -> object:
         place = place_of(code.reference)
         if code.pickled is not None:
-            return pickle.loads(code.pickled)
+            if code.pickled not in self._unpickled:
+                self._unpickled[code.pickled] = pickle.loads(code.pickled)
+            return self._unpickled[code.pickled][code.reference]
         if place not in self._modules:
             if place.endswith(".py"):
                 folder = str(Path(place).parent)
@@ -114,6 +123,9 @@ class Loader:
                     self._folders.append(folder)
                 else:
                     sys.path[1:] = [entry for entry in sys.path[1:] if entry != folder]
+                if (root := _package_of(Path(place))[1]) and root not in sys.path:
+                    sys.path.append(root)
+                    self._folders.append(root)
             self._modules[place] = self._import(place)
         return _attribute(self._modules[place], code.reference)
 
@@ -129,7 +141,7 @@ class Loader:
         for name, module in self._own_modules.items():
             top = name.partition(".")[0]
             has_namesake = (folder / top).is_dir() or (folder / f"{top}.py").is_file()
-            if has_namesake and not any(Path(place).is_relative_to(folder) for place in _places(module)):
+            if has_namesake and not any(Path(place).is_relative_to(folder) for place in places_of(module)):
                 sys.modules.pop(name, None)
 
 
@@ -142,7 +154,7 @@ def borrowed(code: Code) -> Iterator[object]:
     place, path = place_of(code.reference), list(sys.path)
     before = set(sys.modules)
     if place.endswith(".py"):
-        sys.path.insert(0, str(Path(place).parent))
+        sys.path[:] = [str(Path(place).parent), *path, *filter(None, [_package_of(Path(place))[1]])]
     try:
         with blaming(f"Importing {place}"):
             module = _execute(place) if place.endswith(".py") else importlib.import_module(place)
@@ -150,7 +162,7 @@ def borrowed(code: Code) -> Iterator[object]:
     finally:
         sys.path[:] = path
         for name in sys.modules.keys() - before:
-            if _is_users_module(sys.modules[name]):
+            if is_users_module(sys.modules[name]):
                 del sys.modules[name]
 
 
@@ -158,17 +170,23 @@ def _execute(place: str) -> ModuleType:
     stem = Path(place).stem
     is_free = stem.isidentifier() and stem not in sys.modules and stem not in sys.stdlib_module_names
     module = ModuleType(stem if is_free else f"own_{stem}")
-    module.__file__ = place
+    module.__file__, module.__package__ = place, _package_of(Path(place))[0]
     sys.modules[module.__name__] = module
-    try:
-        exec(compile(Path(place).read_bytes(), place, "exec"), vars(module))
-    except ImportError as error:
-        if error.name in (None, Path(place).parent.name):
-            error.msg += (
-                ". Imports start at the file's folder; name a class in a package as `package.module:Class`"
-            )
-        raise
+    exec(compile(Path(place).read_bytes(), place, "exec"), vars(module))
     return module
+
+
+def _package_of(file: Path) -> tuple[str, str]:
+    """The package that a file lies in, and the folder that holds it; two empty texts for a
+    file on its own."""
+    tree = ast.parse(file.read_bytes(), str(file))
+    levels = max((node.level for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)), default=0)
+    while (file.parents[levels] / "__init__.py").is_file():
+        levels += 1
+    if not levels:
+        return "", ""
+    root = file.parents[levels]
+    return ".".join(file.parent.relative_to(root).parts), str(root)
 
 
 def _attribute(module: ModuleType, reference: str) -> object:
@@ -189,16 +207,3 @@ def _name(code: Code) -> str:
 def _folder(code: Code) -> Path:
     place = place_of(code.reference)
     return Path(place).parent if place.endswith(".py") else Path.cwd()
-
-
-def _places(module: Any) -> list[str]:
-    attributes = getattr(module, "__dict__", {})
-    if attributes.get("__file__"):
-        return [attributes["__file__"]]
-    return list(getattr(attributes.get("__path__"), "_path", ()))  # a folder without an `__init__.py`
-
-
-def _is_users_module(module: object) -> bool:
-    return any(
-        isinstance(place, str) and Path(place).is_absolute() and is_users(place) for place in _places(module)
-    )

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from trimsgd.errors import Failure, InputError
 
@@ -61,3 +62,21 @@ def blaming(activity: str) -> Iterator[None]:
         raise InputError(
             f"{activity} failed with {type(error).__name__}: {error}{users_line(error)}"
         ) from None
+
+
+def places_of(module: Any) -> list[str]:
+    """A module's file, or the folders of a package without one."""
+    attributes = getattr(module, "__dict__", {})
+    if attributes.get("__file__"):
+        return [attributes["__file__"]]
+    return list(getattr(attributes.get("__path__"), "_path", ()))  # a folder without an `__init__.py`
+
+
+def is_users_module(module: object) -> bool:
+    """Whether a module belongs to the user's project, or is their script."""
+    if getattr(module, "__dict__", {}).get("__name__") == "__main__":
+        return True
+    return any(
+        isinstance(place, str) and Path(place).is_absolute() and is_users(place)
+        for place in places_of(module)
+    )

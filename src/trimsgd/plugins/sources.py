@@ -4,6 +4,7 @@ import functools
 import hashlib
 import importlib.util
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from modulefinder import ModuleFinder
 from pathlib import Path
@@ -25,6 +26,10 @@ class _Finder(ModuleFinder):
             if folder.is_dir() and not folder.with_suffix(".py").exists():
                 return None, str(folder), ("", "", _PACKAGE)
         return super().find_module(name, path, parent)
+
+    def scan_code(self, co: Any, m: Any) -> None:
+        with suppress(ImportError, AttributeError, AssertionError):  # a relative import, seen once it runs
+            super().scan_code(co, m)
 
     def load_package(self, fqname: str, pathname: str) -> Any:
         if Path(pathname, "__init__.py").exists():
@@ -100,6 +105,9 @@ def _python_files(tops: Iterable[Path]) -> list[Path]:
 def _package(name: str) -> list[Path]:
     spec = importlib.util.find_spec(name)
     if spec is None:
-        raise InputError(f"No package `{name}` is installed. For a file of yours, write `{name}.py:...`.")
+        raise InputError(
+            f"No package `{name}` is installed. For code of yours, give the file's path, as in "
+            f"`{name}.py:Name` or `{name}/net.py:Name`."
+        )
     places = spec.submodule_search_locations or ([spec.origin] if spec.has_location and spec.origin else [])
     return list(map(Path, places))

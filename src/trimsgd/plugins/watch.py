@@ -29,6 +29,7 @@ class Watch:
         """Watch the piece `name`, which lies in `folder`."""
         if not self._listening:
             sys.addaudithook(self._hear)  # for good: Python cannot take one off
+            _announce_safetensors()
             self._listening = True
         self.files[name], self._folders[name] = set(), folder
         if not has_file:
@@ -63,12 +64,27 @@ class Watch:
                 return set()
             if module == "trimsgd.plugins.loading":
                 return {self.importing} if self.importing else set()
-            if module.startswith(("trimsgd.", "study.")):
+            if module.startswith(("trimsgd.", "study.")) and module != __name__:
                 break
             if is_users(filename):
                 owners = {name for name, files in self.files.items() if filename in files}
                 openers |= owners or self._without_file
         return openers
+
+
+def _announce_safetensors() -> None:
+    """That library opens files in native code, of which Python hears nothing."""
+    import safetensors.numpy
+    import safetensors.torch
+
+    native = safetensors.safe_open
+
+    def safe_open(filename: Any, *arguments: Any, **keywords: Any) -> Any:
+        sys.audit("open", filename, "r", os.O_RDONLY)
+        return native(filename, *arguments, **keywords)
+
+    for module in (safetensors, safetensors.numpy, safetensors.torch):
+        vars(module)["safe_open"] = safe_open
 
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:

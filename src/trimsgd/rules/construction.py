@@ -51,17 +51,19 @@ def inner_class(kind: type, keywords: dict[str, Any]) -> type | None:
     return keywords[first]
 
 
-def construct(kind: type, module: nn.Module, keywords: dict[str, Any], spare_vectors: bool) -> Any:
-    """The optimizer of the module's trainable parameters. With `spare_vectors`, biases and norms form a group
+def construct(
+    kind: type, module: nn.Module, keywords: dict[str, Any], spare_vectors: bool, trainable_only: bool
+) -> Any:
+    """The optimizer of the module's parameters. With `spare_vectors`, biases and norms form a group
     of their own, whose `weight_decay` is 0."""
     accepted = keywords_of(kind)
     first = next(iter(accepted), "")
     if inner := inner_class(kind, keywords):
         outer = {name: value for name, value in keywords.items() if name in accepted and name != first}
         rest = {name: value for name, value in keywords.items() if name not in accepted or name == "lr"}
-        return kind(construct(inner, module, rest, spare_vectors), **outer)
+        return kind(construct(inner, module, rest, spare_vectors, trainable_only), **outer)
 
-    named = [(name, p) for name, p in module.named_parameters() if p.requires_grad]
+    named = [(name, p) for name, p in module.named_parameters() if p.requires_grad or not trainable_only]
     params: list[Any] = named if first in _PAIRS else [p for _, p in named]
     if _wants_muon_groups(kind):
         params = _muon_groups(module, params, spare_vectors)

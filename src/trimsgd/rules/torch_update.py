@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trimsgd.errors import InputError
 from trimsgd.rules.construction import construct, inner_class, keywords_of
 from trimsgd.spec import Run, Traits
 
@@ -27,15 +28,18 @@ class TorchUpdate:
         self, kind: type, keywords: dict[str, Any], module: nn.Module, run: Run, traits: Traits
     ) -> None:
         self._parameters = list(module.parameters())
-        self._frozen = {p: name for name, p in module.named_parameters() if not p.requires_grad}
         self._spares_vectors = run["decay_on"] == "matrices" and run["weight_decay"] > 0
         self._decays_itself = traits.takes_decay or names_decay(kind, keywords)
         self._decay = 0.0 if self._decays_itself else run["weight_decay"]
         keywords = keywords | {"lr": run["lr"]}
         if self._decays_itself:
             keywords["weight_decay"] = run["weight_decay"]
-        self.optimizer = construct(kind, module, keywords, self._spares_vectors and self._decays_itself)
-        self.stepper = self.optimizer
+        self.optimizer = construct(
+            kind, module, keywords, self._spares_vectors and self._decays_itself, traits.trainable_only
+        )
+        if self._decay and all("weight_decay" in group for group in self.optimizer.param_groups):
+            self._decay_through_groups(run["weight_decay"])
+        self.stepper, self._assigns_rate = self.optimizer, traits.assigns_rate
         self._takes_closure = _can_use_closure(self.optimizer)
         self._has_modes = all(callable(getattr(self.optimizer, name, None)) for name in ("train", "eval"))
         self.memory: dict[str, Any] = {"rates": []}  # by group: its rate without and with the schedule
@@ -53,7 +57,6 @@ class TorchUpdate:
 
     def step(self, step: int, loss: Tensor, backward: Backward) -> None:
         """Update on the gradients that are in place, which are those of `loss`."""
-        self._take_in_thawed()
         self._follow_schedule(self._factors[step])
         self._add_decay()
         if self._takes_closure:
@@ -102,7 +105,8 @@ class TorchUpdate:
                 rates.append((now, now))
             unscheduled, scheduled = rates[index]
             if now != scheduled:
-                unscheduled = unscheduled * now / scheduled if scheduled else now
+                is_relative = scheduled and not self._assigns_rate
+                unscheduled = unscheduled * now / scheduled if is_relative else now
             if now != unscheduled * factor:
                 is_tensor = isinstance(group["lr"], Tensor)
                 group["lr"] = (
@@ -110,17 +114,21 @@ class TorchUpdate:
                 )
             rates[index] = (unscheduled, float(group["lr"]))
 
+    def _decay_through_groups(self, decay: float) -> None:
+        """A subclass of AdamW, say, whose constructor leaves the keyword out still has a decay of its own."""
+        if self._spares_vectors:
+            name = type(self.optimizer).__name__
+            raise InputError(
+                f"{name} applies the decay itself, and needs a keyword `weight_decay` for `decay_on`."
+            )
+        for group in self.optimizer.param_groups:
+            group["weight_decay"] = decay
+        self._decays_itself, self._decay = True, 0.0
+
     def _add_decay(self) -> None:
         for p in self._parameters if self._decay else ():
             if p.grad is not None and (p.ndim > 1 or not self._spares_vectors):
                 p.grad = p.grad.to_dense().add(p if p.grad.requires_grad else p.detach(), alpha=self._decay)
-
-    def _take_in_thawed(self) -> None:
-        """A parameter that was frozen at the start joins the optimizer once it gets a gradient."""
-        for p in [p for p in self._frozen if p.grad is not None]:
-            group = {"params": [(self._frozen.pop(p), p)]}
-            is_spared = self._spares_vectors and self._decays_itself and p.ndim <= 1
-            self.optimizer.add_param_group(group | {"weight_decay": 0.0} if is_spared else group)
 
 
 def _can_use_closure(optimizer: Any) -> bool:

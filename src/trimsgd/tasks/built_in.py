@@ -48,15 +48,15 @@ class Regression(_BuiltIn):
     data = "regression"
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return (outputs.reshape(targets.shape) - targets).square().mean(1)
+        return (outputs - targets).square().mean(1)
 
     def scores(self, outputs: Tensor, targets: Tensor) -> Mapping[str, Tensor]:
-        unexplained = (outputs.reshape(targets.shape) - targets).square().mean(0)
+        unexplained = (outputs - targets).square().mean(0)
         return {"r2": (1 - unexplained / targets.var(0, correction=0)).mean()}
 
     def fault(self, predict: Predict, x: Tensor, form: Form) -> str | None:
         shape, wanted = [*predict(x).shape], [len(x), form.classes]
-        if shape == wanted or [*shape, 1] == wanted:
+        if shape == wanted:
             return None
         return f"returns {shape} for {len(x)} examples, not predictions {wanted}."
 

@@ -1,7 +1,7 @@
 """The curvature measures of a trained model."""
 
 import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import torch
@@ -13,7 +13,7 @@ from trimsgd import draws
 from trimsgd.curvature.diagnose import BatchLoss, diagnose
 from trimsgd.curvature.landscape import Landscape
 from trimsgd.loss import example_weights, noise_labels, trim_window
-from trimsgd.spec import DIAGNOSED_EXAMPLES, Run
+from trimsgd.spec import DIAGNOSED_EXAMPLES, Form, Run
 from trimsgd.train import pieces, pulse
 from trimsgd.train.epochs import trim_at
 from trimsgd.train.learner import training_loss
@@ -35,7 +35,7 @@ def measure(run: Run, weights: Weights, data: Resident) -> dict[str, float]:
     window = trim_window(trim_at(run, run.epochs - 1), size, run["trim_side"])
 
     def batch_loss(params: Params, x: Tensor, targets: Tensor) -> Tensor:
-        each = _losses(module.train(), loss, params, x, targets)
+        each = loss(_outputs(module.train(), params, x, data.form), targets)
         return (each * example_weights(each.detach(), window.to(each))).sum()
 
     def batches() -> Iterator[BatchLoss]:
@@ -76,16 +76,14 @@ def _landscape(run: Run, module: nn.Module, data: Resident, sample: Tensor | sli
     loss = pieces.task_of(run, data.form).loss
 
     def losses(params: Params, x: Tensor, targets: Tensor) -> Tensor:
-        return _losses(module.eval(), loss, params, x, targets)
+        return loss(_outputs(module.eval(), params, x, data.form), targets)
 
     params = {name: p.detach() for name, p in module.named_parameters() if p.requires_grad}
     return Landscape(params, losses, data.train_x[sample], data.train_y[sample], width=1)
 
 
-def _losses(
-    module: nn.Module, loss: Callable[..., Tensor], params: Params, x: Tensor, targets: Tensor
-) -> Tensor:
+def _outputs(module: nn.Module, params: Params, x: Tensor, form: Form) -> Tensor:
     pulse.beat(pulse.LONG)
     buffers = {name: buffer.clone() for name, buffer in module.named_buffers()} if module.training else {}
     with sdpa_kernel(SDPBackend.MATH):  # the fused attention kernels have no second derivative
-        return loss(functional_call(module, params | buffers, (inputs(x).clone(),)), targets)
+        return pieces.as_outputs(functional_call(module, params | buffers, (inputs(x).clone(),)), form)

@@ -46,7 +46,7 @@ class Learner:
     """The module trains with its own parameters, and the optimizer holds those very objects."""
 
     def __init__(self, run: Run, data: Resident, traits: Traits, first_batch: Callable[[], Tensor]) -> None:
-        self.run, self._needs_graph = run, traits.needs_graph
+        self.run, self._needs_graph, self._form = run, traits.needs_graph, data.form
         self.module = pieces.module_of(run, data.form).to(data.device)
         if any(map(nn.parameter.is_lazy, self.module.parameters())):
             with torch.no_grad():
@@ -112,10 +112,9 @@ class Learner:
                     average.lerp_(weight, average_share.to(average.dtype))
 
     def outputs(self, x: Tensor) -> Any:
-        """The module's outputs, in float32 if its products were rounded."""
+        """The module's outputs, in the run's precision."""
         with self._autocast():
-            outputs = self.module(x)
-        return outputs.float() if isinstance(outputs, Tensor) and outputs.dtype == torch.bfloat16 else outputs
+            return pieces.as_outputs(self.module(x), self._form)
 
     @contextmanager
     def scoring(self, training_batches: Iterable[Tensor]) -> Iterator[None]:

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from trimsgd.errors import InputError
-from trimsgd.models.building import MODELS, Factory, build, name_of
+from trimsgd.models.building import MODELS, Factory, build
 from trimsgd.plugins.loading import LOADER
 from trimsgd.plugins.references import blaming
 from trimsgd.rules.built_in import RULES
@@ -45,9 +45,16 @@ def factory_of(run: Run) -> Factory:
 
 def module_of(run: Run, form: Form) -> nn.Module:
     """The run's model, as its seed initialises it."""
-    factory = factory_of(run)
-    with blaming(f"Building {name_of(factory)}"):
-        return build(factory, keywords(run, run.arguments), form, run.seed)
+    return build(factory_of(run), keywords(run, run.arguments), form, run.seed)
+
+
+def as_outputs(returned: Any, form: Form) -> Any:
+    """What a model has returned, as tasks and losses take it: in float32 if it was rounded, and with a column
+    for a single target, against which a flat tensor would be broadcast."""
+    if not isinstance(returned, torch.Tensor):
+        return returned
+    outputs = returned.float() if returned.dtype == torch.bfloat16 else returned
+    return outputs[:, None] if form.task == "regression" and outputs.ndim == 1 else outputs
 
 
 def rule_of(run: Run) -> type:

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from trimsgd import draws
 from trimsgd.errors import Failure, InputError
@@ -16,7 +15,6 @@ from trimsgd.spec import Pack, is_reference
 from trimsgd.train import pieces, pulse
 from trimsgd.train.epochs import Epoch, Epochs, batch, mixed
 from trimsgd.train.learner import Batch, Learner
-from trimsgd.train.python_state import named_tensors
 from trimsgd.train.resident import inputs
 from trimsgd.train.weights import Weights
 
@@ -149,9 +147,7 @@ class PlainLoop:
 
     def weights(self, run: int) -> Weights:
         learner = self.learners[run]
-        tensors = {name: tensor.detach().clone() for name, tensor in named_tensors(learner.module)}
-        attributes = learner.state.changed_attributes(of_module_only=True)
-        return Weights(tensors, tree_map_only(Tensor, lambda tensor: tensor.detach().clone(), attributes))
+        return Weights.of(learner.module, learner.state.changed_in_module())
 
     def save(self) -> dict[str, Any] | None:
         states = [learner.state.save() for learner in self.learners]

@@ -6,7 +6,7 @@ PATIENCE = 30.0
 """The seconds that a step or an evaluation may take."""
 
 LONG = 900.0
-"""The seconds that loading, compiling or the curvature measures may take."""
+"""The seconds that loading data, compiling or the curvature measures may take."""
 
 deadline = memoryview(bytearray(8)).cast("d")
 """The Unix time by which the next beat is due. A worker may point this at memory that it shares."""

@@ -41,7 +41,7 @@ class PythonState:
             }
             for optimizer in self._optimizers
         ]
-        saved = {"optimizers": optimizers, "memory": self._memory, "attributes": self.changed_attributes()}
+        saved = {"optimizers": optimizers, "memory": self._memory, "attributes": self._storable_changes()}
         if self._rest() != self._rest_as_built or not _storable(saved, self._weights_memory()):
             return None
         return saved | {"tensors": {name: tensor.detach() for name, tensor in named_tensors(self._module)}}
@@ -62,16 +62,17 @@ class PythonState:
             else:
                 kept[:] = saved["memory"][name]
 
-    def changed_attributes(self, of_module_only: bool = False) -> dict[tuple[int, str], Any]:
-        """The storable attributes that differ from how they were built, by their owner's place and name."""
+    def changed_in_module(self) -> dict[tuple[int, str], Any]:
+        """The module's attributes that differ from how they were built, by their owner's place and name."""
+        return {key: value for key, value in self._changes().items() if key[0] < len(self._of_module)}
+
+    def _changes(self) -> dict[tuple[int, str], Any]:
+        changed = (key for key, now in self._digests().items() if now != self._as_built.get(key))
+        return {(place, name): vars(self._owners[place])[name] for place, name in changed}
+
+    def _storable_changes(self) -> dict[tuple[int, str], Any]:
         weights = self._weights_memory()
-        return {
-            (place, name): vars(self._owners[place])[name]
-            for (place, name), now in self._digests().items()
-            if now != self._as_built.get((place, name))
-            and _storable(vars(self._owners[place])[name], weights)
-            and (place < len(self._of_module) or not of_module_only)
-        }
+        return {key: value for key, value in self._changes().items() if _storable(value, weights)}
 
     def _opaque(self) -> list[object]:
         stores = (
@@ -92,7 +93,7 @@ class PythonState:
 
     def _rest(self) -> object:
         """All that `save` leaves out, with the attributes that it does hold taken as they were built."""
-        saved = self.changed_attributes()
+        saved = self._storable_changes()
         attributes = {
             key: self._as_built.get(key) if key in saved else now for key, now in self._digests().items()
         }

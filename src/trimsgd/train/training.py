@@ -13,7 +13,7 @@ from trimsgd.plugins.loading import LOADER
 from trimsgd.spec import Curves, Outcome, Pack
 from trimsgd.train import examples, pieces, pulse
 from trimsgd.train.epochs import Epochs
-from trimsgd.train.fused.route import FusedStep
+from trimsgd.train.fused.whole_step import FusedStep
 from trimsgd.train.plain import PlainLoop
 from trimsgd.train.resident import Resident
 from trimsgd.train.route import Route
@@ -43,7 +43,7 @@ class Training:
     """
 
     def __init__(self, pack: Pack, data: Resident, checkpoint: bytes | None = None) -> None:
-        pulse.beat(pulse.LONG)
+        pulse.beat()
         self.pack, self.data, first = pack, data, pack.runs[0]
         pieces.load_code(first)
         self.task = pieces.task_of(first, data.form)

@@ -20,12 +20,12 @@ class Unfusable(Exception):
 
 def network_of(module: nn.Module, shape: Sequence[int]) -> Network:
     """The fused twin of pooled 5×5 convolutions and then dense layers, with ReLU between."""
-    layers = list(_layers(module))
-    letters = "".join(map(_letter, layers))
+    lettered = [(_letter(layer), layer) for layer in _layers(module)]
+    letters = "".join(letter for letter, _ in lettered)
     flattened = "F*" if len(shape) == 1 else "F+"
     if not re.fullmatch(f"(C(PR|RP))*{flattened}(LR)*L", letters):
         raise Unfusable("its layers are not pooled 5×5 convolutions and dense layers, with ReLU between")
-    weighted = [layer for layer in layers if isinstance(layer, nn.Linear | nn.Conv2d)]
+    weighted = [layer for _, layer in lettered if isinstance(layer, nn.Linear | nn.Conv2d)]
     used = [p for layer in weighted for p in (layer.weight, layer.bias)]
     if list(map(id, used)) != list(map(id, module.parameters())) or list(module.buffers()):
         raise Unfusable("it has shared, unused or missing weights")
@@ -38,14 +38,14 @@ def network_of(module: nn.Module, shape: Sequence[int]) -> Network:
 
 
 def _layers(module: nn.Module) -> Iterator[nn.Module]:
-    if any(vars(module)[name] for name in _HOOKS) or "forward" in vars(module):
-        raise Unfusable("it has hooks")
     overridden = ("forward", "train", "eval", "__call__", "__iter__", "__getattr__", "__getattribute__")
     if all(getattr(type(module), name, None) is getattr(nn.Sequential, name) for name in overridden):
         for child in module:  # type: ignore[attr-defined]
             yield from _layers(child)
     elif type(module) is not nn.Identity:
         yield module
+    if any(vars(module)[name] for name in _HOOKS) or "forward" in vars(module):
+        raise Unfusable("it has hooks")
 
 
 def _letter(layer: nn.Module) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from trimsgd.plugins.loading import LOADER
 from trimsgd.plugins.references import blaming
 from trimsgd.spec import Findings, Pack, Run, Traits
+from trimsgd.train import pulse
 from trimsgd.train.probe import model, optimizer, routes
 from trimsgd.train.probe.brief import alike, shortened, trained
 from trimsgd.train.resident import Resident
@@ -20,6 +21,7 @@ _STEPS = 3
 
 def probe(runs: Sequence[Run], data: Resident, diagnose: bool = False) -> Findings:
     """What these sample runs of one cell can do, or an `InputError` that says why they cannot train."""
+    pulse.beat()
     files = _files_of_each_piece(runs)
     runs = [shortened(run) for run in runs]
 

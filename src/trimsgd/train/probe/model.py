@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from trimsgd.errors import InputError
 from trimsgd.models.building import name_of
 from trimsgd.spec import Run, is_reference
-from trimsgd.train import pieces
+from trimsgd.train import pieces, pulse
 from trimsgd.train.learner import training_loss
 from trimsgd.train.resident import Resident, inputs
 
@@ -26,6 +26,7 @@ class Inspection(NamedTuple):
 
 def inspect(run: Run, data: Resident) -> Inspection:
     """Put one batch through a new module, in training and in evaluation mode."""
+    pulse.beat()
     pieces.load_code(run)
     module, task = pieces.module_of(run, data.form).to(data.device), pieces.task_of(run, data.form)
     name = name_of(pieces.factory_of(run))
@@ -33,7 +34,7 @@ def inspect(run: Run, data: Resident) -> Inspection:
     x, targets = inputs(data.train_x[:size]), data.train_y[:size]
 
     def predict(examples: Tensor) -> Any:
-        return module(examples.clone())
+        return pieces.as_outputs(module(examples.clone()), data.form)
 
     for mode in ("training", "evaluation"):
         module.train(mode == "training")

@@ -15,6 +15,7 @@ from trimsgd.settings import FOR_RULE, SETTINGS
 from trimsgd.spec import Pack, Run, Traits, is_reference
 from trimsgd.train import pieces
 from trimsgd.train.learner import optimizer_keywords
+from trimsgd.train.plain import PlainLoop
 from trimsgd.train.probe.brief import alike, gap, trained, vector, with_settings
 from trimsgd.train.resident import Resident, inputs
 from trimsgd.train.training import Training
@@ -45,7 +46,9 @@ def check_settings(run: Run, data: Resident) -> None:
         module = pieces.module_of(run, data.form).to(data.device)
         if any(map(nn.parameter.is_lazy, module.parameters())):
             module(inputs(data.train_x[:2]))
-        return construction.construct(kind, module, keywords | {"lr": run["lr"]}, spare_vectors=False)
+        return construction.construct(
+            kind, module, keywords | {"lr": run["lr"]}, spare_vectors=False, trainable_only=True
+        )
 
     construction.check_keywords(kind, optimizer_keywords(run, kind, total_steps=100), build)
 
@@ -68,7 +71,9 @@ def habits(run: Run, data: Resident) -> Traits:
     may_pass_decay = construction.takes_any_keyword(kind) and not names_decay(kind, keywords)
 
     if not kind.__module__.startswith("torch.optim"):
-        traits = replace(traits, needs_graph=_needs_graph(replace(run, epochs=_HABIT_EPOCHS), data))
+        run = with_settings(run, weight_decay=0.0)  # until it is known who applies it
+        traits = _with_what_it_needs(replace(run, epochs=_HABIT_EPOCHS), data, traits)
+        traits = replace(traits, assigns_rate=_assigns_rate(run, data, traits))
     if may_pass_decay:
         traits = replace(traits, takes_decay=_passes_decay_on(run, data, traits))
     if traits.needs_graph:
@@ -78,25 +83,41 @@ def habits(run: Run, data: Resident) -> Traits:
     return replace(traits, route="shared")
 
 
-def _needs_graph(run: Run, data: Resident) -> bool:
-    """Whether it fails, or trains otherwise, unless its gradients can be differentiated."""
+def _with_what_it_needs(run: Run, data: Resident, traits: Traits) -> Traits:
+    """Whether frozen parameters break it, and whether it fails or trains otherwise unless its gradients can
+    be differentiated. If nothing helps, the plain loop will show its error."""
 
-    def attempt(needs_graph: bool) -> Training | Exception:
+    def attempt(**needs: Any) -> Training | None:
         try:
             with warnings.catch_warnings(action="ignore"):
-                return trained(Pack((run,), replace(_PLAIN, needs_graph=needs_graph)), data)
+                return trained(Pack((run,), replace(traits, **needs)), data)
         except InputError:
             raise
-        except Exception as error:
-            return error
+        except Exception:
+            return None
 
-    without, with_graph = attempt(False), attempt(True)
-    if isinstance(with_graph, Exception):
-        return False
-    if isinstance(without, Exception):
-        return True
-    start = vector(Training(without.pack, data).route.weights(0))
-    return gap(without, with_graph, start) > 1e-2
+    for trainable_only in (False, True):
+        without, with_graph = (
+            attempt(trainable_only=trainable_only, needs_graph=graph) for graph in (False, True)
+        )
+        if without and with_graph:
+            start = vector(Training(without.pack, data).route.weights(0))
+            return (with_graph if gap(without, with_graph, start) > 1e-2 else without).pack.traits
+        if works := without or with_graph:
+            return works.pack.traits
+    return traits
+
+
+def _assigns_rate(run: Run, data: Resident, traits: Traits) -> bool:
+    """Whether its groups end at the same rates, whichever schedule has scaled them."""
+
+    def last_rates(schedule: str) -> list[float]:
+        route = trained(Pack((with_settings(run, lr_schedule=schedule, warmup=0.0),), traits), data).route
+        assert isinstance(route, PlainLoop)
+        stepper: Any = route.learners[0].update.stepper
+        return [float(group.get("lr") or 0) for group in stepper.param_groups]
+
+    return last_rates("linear") == last_rates("constant")
 
 
 def _passes_decay_on(run: Run, data: Resident, traits: Traits) -> bool:
@@ -112,11 +133,13 @@ def _passes_decay_on(run: Run, data: Resident, traits: Traits) -> bool:
 
 
 def check_effect(plain: Training) -> None:
-    """Refuse a user's rule that moves no weight, and an optimizer that would ignore its schedule."""
+    """Refuse a user's rule that moves no weight, and an optimizer that would ignore a setting."""
     (run,), data = plain.pack.runs, plain.data
     if not is_reference(run.rule):
         return
     kind = pieces.rule_of(run)
+    if run["decay_on"] == "matrices" and run["weight_decay"] and _decays_vectors_anyway(plain):
+        raise InputError(f'{kind.__name__} ignores `decay_on`. Read the decay from `group["weight_decay"]`.')
     is_scheduled = run["lr_schedule"] != "constant" or run["warmup"] > 0
     if not issubclass(kind, Rule) and not is_scheduled:
         return
@@ -143,3 +166,12 @@ def check_effect(plain: Training) -> None:
             f"{kind.__name__} ignores `{setting}: {run[setting]}`. "
             'Read the rate from `group["lr"]` at every step.'
         )
+
+
+def _decays_vectors_anyway(plain: Training) -> bool:
+    (run,), data = plain.pack.runs, plain.data
+    runs = (with_settings(run, weight_decay=0.5, decay_on=which) for which in ("all", "matrices"))
+    everywhere, sparing = (trained(replace(plain.pack, runs=(each,)), data) for each in runs)
+    assert isinstance(plain.route, PlainLoop)
+    has_vectors = any(p.ndim <= 1 and p.requires_grad for p in plain.route.learners[0].parameters)
+    return has_vectors and vector(everywhere.weights[0]).equal(vector(sparing.weights[0]))

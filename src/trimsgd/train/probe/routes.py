@@ -8,7 +8,7 @@ from trimsgd.plugins.digest import digest
 from trimsgd.plugins.loading import LOADER
 from trimsgd.spec import Pack, Route, Run, Traits, is_reference
 from trimsgd.train.fused.losses import LOSSES
-from trimsgd.train.fused.route import FusedStep
+from trimsgd.train.fused.whole_step import FusedStep
 from trimsgd.train.probe.brief import alike, gap, trained, vector, with_settings
 from trimsgd.train.training import Training
 
