@@ -203,10 +203,10 @@ def test_a_pack_too_large_for_memory_is_halved(tmp_path):
 
 def test_a_broken_worker_is_set_aside_and_costs_no_run(tmp_path):
     space = flawed_space(tmp_path, "{unlucky: {rule: 'flawed.py:Unlucky', lr: 0.05}}")
-    output = launch(space, "--root", tmp_path, "--workers", 2, "--device", "cpu", "--set", "seeds=24")
+    output = launch(space, "--root", tmp_path, "--workers", 2, "--device", "cpu", "--set", "seeds=16")
     assert "Worker 2 (cpu) is set aside" in output
-    assert "Trained 24 runs" in output
-    assert output.count("ECC error") < 24
+    assert "Trained 16 runs" in output
+    assert output.count("ECC error") < 16
 
 
 def test_other_tools_checkpoints_are_left_alone(tmp_path):

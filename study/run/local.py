@@ -4,7 +4,7 @@ import threading
 from collections.abc import Set
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
-from itertools import cycle, islice
+from itertools import cycle, islice, takewhile
 from typing import Any
 
 import psutil
@@ -23,6 +23,7 @@ class LocalExecutor:
         self._workers: dict[str, WorkerProcess] = {}
         self._busy: dict[str, Order] = {}
         self._futures: dict[int, Future[Any]] = {}  # by the id of an order that is queued or under way
+        self._waiting: dict[int, dict[str, str]] = {}  # by the id of an order, the workers that may take it
         self._stalled: dict[str, Stall] = {}
         self._freed = threading.Condition()
         self._hardware: Hardware | None = None
@@ -42,7 +43,7 @@ class LocalExecutor:
 
     def submit(self, order: Order, avoid: Set[str] = frozenset()) -> "Future[Any]":
         if self._threads is None:
-            self._threads = ThreadPoolExecutor(self.size())
+            self._threads = ThreadPoolExecutor(2 * self.size())  # one that waits must not idle a worker
         names = enumerate(islice(cycle(self.hardware().devices), self.size()), 1)
         devices = {f"{number} ({device})": device for number, device in names}
         wanted = {name: device for name, device in devices.items() if name not in avoid}
@@ -77,8 +78,11 @@ class LocalExecutor:
     def _work(self, order: Order, devices: dict[str, str]) -> Any:
         """Give the order to the first of these workers that is free."""
         with self._freed:
-            name = min(self._freed.wait_for(lambda: devices.keys() - self._busy.keys()))
+            self._waiting[id(order)] = devices
+            name = min(self._freed.wait_for(lambda: self._free_for(id(order))))
+            del self._waiting[id(order)]
             self._busy[name] = order
+            self._freed.notify_all()
         try:
             return self._worker(name).call("work", order, devices[name], name)
         except WorkerFailure as error:
@@ -89,6 +93,13 @@ class LocalExecutor:
             with self._freed:
                 del self._busy[name]
                 self._freed.notify_all()
+
+    def _free_for(self, order_id: int) -> set[str]:
+        """The idle workers that may take the order, and that no order ahead of it is waiting for."""
+        free = self._waiting[order_id].keys() - self._busy.keys()
+        for other in takewhile(lambda other: other != order_id, self._waiting):
+            free -= self._waiting[other].keys()
+        return free
 
     def _worker(self, name: str) -> WorkerProcess:
         with self._freed:
