@@ -3,7 +3,7 @@
 import functools
 import shlex
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,12 +38,17 @@ def run(space: Space, options: Options, output: Output) -> "TrainedResults":
     options = replace(options, tracking_uri=addresses.tracking_uri(options.tracking_uri))
     if options.storage:
         addresses.storage_address(options.storage)
-    with writing(root, f"the study {space.name}"), ExitStack() as workers:
+    with writing(root, f"the study {space.name}"), ExitStack() as held:
         space = _under_its_own_name(space, options, output)
         earlier = read_plan(root, space.name)
         plan, is_known = planning.draft(space, earlier, options)
+        workers = held.enter_context(ExitStack())
         executor = workers.enter_context(_executor(plan, options, output, at_once=earlier is None))
         ledger = Ledger(root, warn=False)
+        views = None
+        if options.tracking:
+            views = Views(root, plan, ledger, options.tracking_uri, options.storage, output.say)
+            held.enter_context(views.warming_up())
         planning.read_data(plan, executor, options, output.say)
         if not (earlier and is_known and _is_finished(plan, earlier, ledger)):
             _prepare(plan, executor(), options, output)
@@ -57,7 +62,7 @@ def run(space: Space, options: Options, output: Output) -> "TrainedResults":
             archive_plan(root, earlier)
 
         ledger.create()
-        with _views(plan, ledger, options, output) as views:
+        with views or nullcontext():
             coordinator = _train(plan, ledger, executor(), views or Nobody(), options, output)
             workers.close()
             results = report(state_of(plan, ledger, list(coordinator.searches.values())), root, output)
@@ -117,14 +122,6 @@ def _prepare(plan: Plan, executor: Executor, options: Options, output: Output) -
     output.say(f"Study {space.name}: {cells} on {executor.size()} × {hardware.name}, in {plan.precision}.")
     for line in tryouts.routes(plan):
         output.say(f"  {line}")
-
-
-def _views(
-    plan: Plan, ledger: Ledger, options: Options, output: Output
-) -> AbstractContextManager[Views | None]:
-    if not options.tracking:
-        return nullcontext()
-    return Views(options.root, plan, ledger, options.tracking_uri, options.storage, output.say)
 
 
 def _finish(views: Views, results: "TrainedResults", options: Options, output: Output) -> None:

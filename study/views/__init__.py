@@ -3,7 +3,8 @@
 import os
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -52,6 +53,15 @@ class Views:
         self._process = ClientProcess(mlflow_server=mlflow.file is None)
         self._mlflow = Follower(mlflow, self._process, MlflowView(plan, ledger, mlflow.owner), warn)
         self._followers = (self._mlflow, Follower(optuna, self._process, OptunaView(plan, ledger), warn))
+
+    @contextmanager
+    def warming_up(self) -> Iterator[None]:
+        """Import the libraries while the caller prepares the launch. No store is touched until it enters."""
+        self._process.start()
+        try:
+            yield
+        finally:
+            self._process.stop()
 
     def __enter__(self) -> Self:
         for follower in self._followers:

@@ -76,6 +76,10 @@ class ClientProcess:
         except (EOFError, ConnectionError):
             raise StoreError("the process that writes it has ended") from None
 
+    def start(self) -> None:
+        """Have it import the libraries ahead of the first call."""
+        self._connection("mlflow")
+
     def stop(self) -> None:
         """End the process for good. Calls that wait for it raise."""
         with self._lock:

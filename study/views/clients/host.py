@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from study.views.addresses import Address
-from study.views.clients.sqlite_file import IMPORTING, SqliteFile
+from study.views.clients.sqlite_file import SqliteFile
 from study.views.process import StoreError
 
 _BUSY = re.compile(r"database is locked|too many (429|503) error|error code (429|503)")
@@ -20,8 +20,8 @@ _BUSY = re.compile(r"database is locked|too many (429|503) error|error code (429
 class _Session:
     """Answers the calls for one library. Those that are not its own methods go to the connected store."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, kind: Any) -> None:
+        self._connection, self._kind = connection, kind
         self._file: SqliteFile | None = None
         self._store: Any = None
 
@@ -53,17 +53,8 @@ class _Session:
         if self._file:
             self._file.prepare(may_rebuild=address.url is None)
         url = self._file.url if self._file else str(address.url)
-        with IMPORTING:
-            if address.library == "mlflow":
-                from study.views.clients.mlflow_store import MlflowStore
-
-                connect: Any = MlflowStore
-            else:
-                from study.views.clients.optuna_store import OptunaStore
-
-                connect = OptunaStore
         with self._file.watched() if self._file else nullcontext():
-            self._store = connect(url, address, lambda: self._say(""))
+            self._store = self._kind(url, address, lambda: self._say(""))
 
     def _say(self, message: str) -> None:
         self._connection.send(("message", message))
@@ -77,14 +68,17 @@ def _described(error: BaseException) -> StoreError:
 
 
 def main(parent: int, *descriptors: int) -> None:
-    """Serve each pipe until the parent has ended."""
+    """Serve MLflow's pipe and Optuna's, given in that order, until the parent has ended."""
     gc.set_threshold(100_000)  # importing MLflow would otherwise spend a fifth of its time on collections
     # Both libraries import these on first use, which two threads cannot safely do at once.
     import alembic.command  # noqa: F401
     import sqlalchemy.orm  # noqa: F401
 
-    for descriptor in descriptors:
-        threading.Thread(target=_Session(Connection(descriptor)).serve, daemon=True).start()
+    from study.views.clients.mlflow_store import MlflowStore
+    from study.views.clients.optuna_store import OptunaStore
+
+    for descriptor, kind in zip(descriptors, (MlflowStore, OptunaStore), strict=True):
+        threading.Thread(target=_Session(Connection(descriptor), kind).serve, daemon=True).start()
     while os.getppid() == parent:
         time.sleep(0.1)
     os._exit(0)

@@ -22,9 +22,7 @@ from study.store.folders import cache_folder
 from study.views.addresses import TITLES, Address, Library
 from study.views.process import StoreError
 
-IMPORTING = threading.Lock()
-"""Held while a library is imported or migrates a database: neither is safe in two threads at once."""
-
+_MIGRATING = threading.Lock()  # Alembic keeps the migration under way in a global
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 _RECYCLE_SECONDS = 1.1  # a little more than MLFLOW_SQLALCHEMYSTORE_POOL_RECYCLE
 _inodes_in_use: dict[Path, int] = {}
@@ -162,7 +160,7 @@ def _copy(source: Path, target: Path) -> None:
 
 def _migrate(library: Library, path: Path) -> None:
     """Have the library create a database, or bring it to its own layout."""
-    with IMPORTING:
+    with _MIGRATING:
         if library == "mlflow":
             from mlflow.db import commands
 
