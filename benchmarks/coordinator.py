@@ -21,16 +21,18 @@ from study.store.plan import Plan
 
 
 def launch(runs: int, folder: Path) -> None:
-    """Its CPU time and memory, both views included, from the first finished run to the last."""
+    """Its CPU time and memory from the first finished run to the last, without the tracking process's."""
     generator = np.random.default_rng(0)
-    x, y = generator.normal(size=(24, 2)), np.arange(24) % 2
-    np.savez(folder / "few.npz", x_train=x, y_train=y, x_test=x, y_test=y)
+    (x_train, x_test), labels = generator.normal(size=(2, 24, 2)), np.arange(24) % 2
+    np.savez(folder / "few.npz", x_train=x_train, y_train=labels, x_test=x_test, y_test=labels)
     rates = np.geomspace(1e-4, 1e-2, runs // 10).round(9).tolist()
     head = "datasets: few.npz\nmodels: nn2\nepochs: 1\nbatch_size: 16\nselect_on: test"
     (folder / "few.yaml").write_text(f"{head}\noptimizers:\n  sgd: {{lr: {rates}}}\n")
     command = [sys.executable, "-u", "-m", "study", "launch", folder / "few.yaml", "--root", folder / "root"]
     with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         while not list(folder.glob("root/ledger/packs/*.jsonl")):
+            if process.poll() is not None:
+                raise RuntimeError("The launch ended before it had trained a run.")
             time.sleep(0.02)
         before = sum(process.cpu_times()[:2])
         next(line for line in process.stdout if re.match("Trained", line))
@@ -47,6 +49,7 @@ def plan_only(folder: Path) -> None:
     plan = Plan(
         space=space, precision="float32", checksums=checksums, pack_sizes=dict.fromkeys(space.models, 4)
     )
+    plan.examples = {name: {"test": 60_000} for name in space.datasets}
     runs = 0
     for lane in lanes(plan, replay(plan, Ledger(folder), space.cells())):
         lane.next_round()

@@ -65,9 +65,8 @@ def spec(plan: Plan, trial: Trial, stage: Stage, seed: int) -> dict[str, Any]:
     """All that determines a run's result. Its `fingerprint` is the run's key."""
     run = run_of(plan, trial.cell, trial.settings, stage, seed)
     found = run.spec()
-    if (
-        run.code and not plan.facts
-    ):  # format 1, in which a user's keyword could be called like a later setting
+    # In format 1, a user's keyword could have the name of a later setting.
+    if run.code and not plan.facts:
         found["batch_size"] = plan.space.batch_size
         found["settings"] = trial.settings | {"trim_schedule": found["settings"]["trim_schedule"]}
     return found

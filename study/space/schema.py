@@ -1,5 +1,6 @@
 """A space after reading: names in their one spelling, `shared` merged in, every default filled."""
 
+from functools import cache
 from typing import Literal, NamedTuple
 
 from study.space.domains import Domain, Frozen, Range, extremes_or_choices
@@ -34,6 +35,11 @@ class Model(Frozen):
     settings: dict[str, Domain] = {}
 
 
+@cache  # planning asks for it several times a run
+def _model_without_arguments(name: str) -> Model:
+    return Model(model=name)
+
+
 class Space(Frozen):
     """What to compare, and how. Paths are as written, relative to `folder`, which is empty without any.
 
@@ -62,7 +68,7 @@ class Space(Frozen):
 
     def model(self, label: str) -> Model:
         """What a label in `models` stands for."""
-        return self.model_entries.get(label) or Model(model=label)
+        return self.model_entries.get(label) or _model_without_arguments(label)
 
     def cells(self) -> list[Cell]:
         """Every data set × model × optimizer, in the order written."""
