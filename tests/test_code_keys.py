@@ -14,6 +14,7 @@ from command import rows, space_file, study
 from small import PLAIN, few_digits, run_of
 from trimsgd.errors import InputError
 from trimsgd.plugins.loading import LOADER
+from trimsgd.plugins.references import is_installed
 from trimsgd.plugins.sources import hashed
 from trimsgd.spec import Code, Pack
 from trimsgd.train.probe import probe
@@ -192,3 +193,19 @@ def test_what_a_file_does_to_torch_reaches_no_other_code(tmp_path):
     LOADER.begin([Code(f"{write(tmp_path / 'patch.py', '; '.join(['import torch', *patches]))}:torch")])
     assert torch.ones(1).dtype == torch.float64
     assert outcomes() == before
+
+
+def test_a_library_installed_into_a_project_is_told_from_its_neighbours(tmp_path, monkeypatch):
+    files = {
+        "library/__init__.py": "",
+        "library/added.py": "",
+        "library-1.0.dist-info/RECORD": "library/__init__.py,,\n",
+        "mine.py": "",
+        "mine.egg-info/SOURCES.txt": "mine.py\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    installed = [name for name in (".", "library", *files) if is_installed(tmp_path / name)]
+    assert installed == ["library", "library/__init__.py", "library-1.0.dist-info/RECORD"]

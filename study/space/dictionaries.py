@@ -73,9 +73,8 @@ class _Converter:
         self._count += 1
         if depth > MAX_DEPTH or self._count > MAX_NODES:
             here.refuse(key, f"past the limit of {MAX_DEPTH} levels, or of {MAX_NODES:,} keys and values.")
-        if hasattr(value, "tolist") and not isinstance(
-            value, type
-        ):  # NumPy's and PyTorch's arrays and numbers
+        # NumPy's and PyTorch's arrays and numbers have `tolist`.
+        if hasattr(value, "tolist") and not isinstance(value, type):
             value = value.tolist()
         if isinstance(value, Mapping):
             named = {str(name): entry for name, entry in value.items()}

@@ -1,10 +1,12 @@
 """References to users' code, and telling their files from everyone else's."""
 
 import functools
+import sys
 import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import Distribution
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -28,7 +30,20 @@ def absolute(name: str, folder: str) -> str:
 def is_installed(path: Path) -> bool:
     """Whether a file belongs to Python, to an installed package or to this one."""
     in_packages = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return in_packages or any(map(path.is_relative_to, _other_folders()))
+    if in_packages or any(map(path.is_relative_to, _other_folders())):
+        return True
+    if path.parent.suffix == ".dist-info":  # the watch asks about the very records that are read below
+        return True
+    return any(str(path) in _installed_into(folder) for folder in sys.path if path.is_relative_to(folder))
+
+
+@functools.cache
+def _installed_into(folder: str) -> frozenset[str]:
+    """The files and subfolders that `pip install --target` has put into a folder."""
+    packages = map(Distribution.at, Path(folder).glob("*.dist-info"))
+    files = {file for package in packages for file in package.files or ()}
+    subfolders = {parent for file in files for parent in file.parents[:-1]}
+    return frozenset(str(Path(folder, entry)) for entry in files | subfolders)
 
 
 @functools.cache
