@@ -27,6 +27,8 @@ REQUIRED = {
     "num_data": 100,
 }
 """What a user would have to give the classes that ask for it."""
+MARKED_GROUPS = {"AdaGO", "AdaMuon", "Muon", "MuonClip", "NorMuon"}
+"""These want `use_muon` in each group."""
 
 
 def classes():
@@ -47,7 +49,7 @@ def by_hand(kind, given):
 
     def build(net):
         offered = {"params": list(net.parameters()), "model": net}
-        if "use_muon" in inspect.getsource(kind):
+        if kind.__name__ in MARKED_GROUPS and kind is not torch.optim.Muon:
             hidden = net[3].weight
             rest = [p for p in net.parameters() if p is not hidden]
             offered["params"] = [{"params": [hidden], "use_muon": True}, {"params": rest, "use_muon": False}]
