@@ -79,10 +79,15 @@ class Run:
         return [str(name) for name in dict.fromkeys(named) if is_reference(name)]
 
     @property
+    def has_own_loss(self) -> bool:
+        """Whether it trains on a user's loss, or that of a user's task."""
+        return is_reference(self.task) or is_reference(self["loss"])
+
+    @property
     def needs_plain_loop(self) -> bool:
-        """Whether each step has a part that no faster route has, such as a user's task or augmentation."""
+        """Whether each step has a part that no faster route has, such as a user's augmentation."""
         is_set = (self[name] != setting.default for name, setting in SETTINGS.items() if setting.plain_only)
-        return is_reference(self.task) or is_reference(self["augment"]) or any(is_set)
+        return is_reference(self["augment"]) or any(is_set)
 
     def code_of(self, reference: str) -> Code:
         """Where that piece is found."""
@@ -197,6 +202,8 @@ class Traits:
     default_lr: float | None = None
     cost: float | None = None
     found_late: bool = False
+    traced: bool = False
+    sparse: bool = False
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ def build(factory: Factory, arguments: Mapping[str, Any], form: Form, seed: int)
     if factory in _PAPER:
         paper.initialise(module, seed)
     if _library(factory) == "torchvision" and len(form.shape) == 3 and form.shape[0] == 1:
-        module.register_forward_pre_hook(_grey_as_colour)
+        module.register_forward_pre_hook(grey_as_colour)
     return module
 
 
@@ -116,6 +116,6 @@ def _library(factory: Factory) -> str:
     return getattr(factory, "__module__", "").partition(".")[0]
 
 
-def _grey_as_colour(module: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:
+def grey_as_colour(module: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:
     """torchvision's models take three channels."""
     return (inputs[0].expand(-1, 3, -1, -1),)

@@ -15,7 +15,7 @@ from trimsgd.rules.construction import keywords_of
 from trimsgd.rules.rule import Rule
 from trimsgd.rules.rule_update import RuleUpdate, replaced
 from trimsgd.rules.torch_update import TorchUpdate
-from trimsgd.settings import STEPS
+from trimsgd.settings import STEPS, Precision
 from trimsgd.spec import Form, Run, Traits
 from trimsgd.train import pieces
 from trimsgd.train.epochs import partners
@@ -55,9 +55,6 @@ class Learner:
         if not any(p.requires_grad for p in self.parameters):
             raise InputError(f"{type(self.module).__name__} has no parameter to train.")
         self._norms = [layer for layer in self.module.modules() if isinstance(layer, _NormBase)]
-        self._autocast = partial(
-            torch.autocast, data.device.type, torch.bfloat16, run.precision == "bfloat16"
-        )
 
         kind = pieces.rule_of(run)
         self.update: RuleUpdate | TorchUpdate
@@ -83,14 +80,10 @@ class Learner:
         for parameter in self.parameters:
             parameter.grad = None
         outputs = self.outputs(batch.x.clone())  # the module may change its input
-        losses = self._loss(outputs, batch.targets)
-        if batch.mix is not None:
-            losses = batch.mix * losses + (1 - batch.mix) * self._loss(outputs, partners(batch.targets, 0))
-        shares = example_weights(losses.detach(), batch.window.to(losses.dtype))
-        loss = (losses * shares).sum()
+        loss, losses, shares = trimmed_mean(self._loss, outputs, batch)
         loss.backward(create_graph=self._needs_graph)
         self.clip()
-        return loss if self._needs_graph else loss.detach(), losses.detach(), shares
+        return loss if self._needs_graph else loss.detach(), losses, shares
 
     def clip(self) -> None:
         """Bound the norm of the whole gradient."""
@@ -113,8 +106,7 @@ class Learner:
 
     def outputs(self, x: Tensor) -> Any:
         """The module's outputs, in the run's precision."""
-        with self._autocast():
-            return pieces.as_outputs(self.module(x), self._form)
+        return outputs_of(self.module, x, self._form, self.run.precision)
 
     @contextmanager
     def scoring(self, training_batches: Iterable[Tensor]) -> Iterator[None]:
@@ -156,9 +148,24 @@ class Learner:
                 buffer.data.copy_(value)
 
 
-def training_loss(run: Run, form: Form) -> Callable[[Any, Tensor], Tensor]:
+def outputs_of(module: Callable[[Tensor], Any], x: Tensor, form: Form, precision: Precision) -> Any:
+    """What the module makes of these examples in that precision."""
+    with torch.autocast(x.device.type, torch.bfloat16, precision == "bfloat16"):
+        return pieces.as_outputs(module(x), form)
+
+
+def trimmed_mean(loss: Callable[..., Tensor], outputs: Any, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    """The loss that is differentiated, each example's loss, and that one's share in it."""
+    losses = loss(outputs, batch.targets)
+    if batch.mix is not None:
+        losses = batch.mix * losses + (1 - batch.mix) * loss(outputs, partners(batch.targets, 0))
+    shares = example_weights(losses.detach(), batch.window.to(losses.dtype))
+    return (losses * shares).sum(), losses.detach(), shares
+
+
+def training_loss(run: Run, form: Form, smoothed: bool = True) -> Callable[..., Tensor]:
     """The loss of each example that the run trains on: the user's, or the task's with any smoothing."""
     if run["loss"] != "task":
         return pieces.named(run, run["loss"])
     loss: Callable[..., Tensor] = pieces.task_of(run, form).loss
-    return partial(loss, smoothing=run["label_smoothing"]) if run["label_smoothing"] else loss
+    return partial(loss, smoothing=run["label_smoothing"]) if smoothed and run["label_smoothing"] else loss

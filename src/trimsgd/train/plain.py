@@ -15,10 +15,9 @@ from trimsgd.spec import Pack, is_reference
 from trimsgd.train import pieces, pulse
 from trimsgd.train.epochs import Epoch, Epochs, batch, mixed
 from trimsgd.train.learner import Batch, Learner
-from trimsgd.train.resident import inputs
+from trimsgd.train.resident import in_chunks, inputs
 from trimsgd.train.weights import Weights
 
-_CHUNK = 256
 _STATISTICS_BATCHES = 20
 _BLOWN_UP = 10
 """An error is divergence, not a fault, once the loss is this many times the first batch's, or not finite."""
@@ -137,8 +136,7 @@ class PlainLoop:
         ]
 
     def _outputs(self, index: int, examples: Tensor) -> Iterator[Tensor]:
-        """The chunks are of one size, give or take one, so that the last is not a single example."""
-        for chunk in examples.tensor_split(math.ceil(len(examples) / _CHUNK)):
+        for chunk in in_chunks(examples):
             pulse.beat()
             x = inputs(chunk).clone(memory_format=torch.contiguous_format)  # the module may change its input
             with torch.no_grad():

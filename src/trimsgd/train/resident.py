@@ -1,5 +1,7 @@
 """Data that stays on its device."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,6 +12,8 @@ from torch import Tensor
 from trimsgd import draws
 from trimsgd.data import Split
 from trimsgd.spec import Form
+
+_CHUNK = 256
 
 
 @dataclass(frozen=True)
@@ -72,3 +76,8 @@ def inputs(examples: Tensor, precision: torch.dtype = torch.float32) -> Tensor:
     if examples.dtype == torch.int64:
         return examples
     return (examples * (1 / 255) if examples.dtype == torch.uint8 else examples).to(precision)
+
+
+def in_chunks(examples: Tensor) -> Sequence[Tensor]:
+    """Portions to evaluate. They are of one size, give or take one, so that the last is not a single example."""
+    return examples.tensor_split(math.ceil(len(examples) / _CHUNK))

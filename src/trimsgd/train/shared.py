@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from trimsgd import draws
-from trimsgd.errors import Replan
-from trimsgd.plugins.loading import LOADER
-from trimsgd.spec import Pack
+from trimsgd.plugins.digest import digest
+from trimsgd.train import frozen
+from trimsgd.spec import Pack, is_reference
 from trimsgd.train.epochs import Epoch, Epochs
 from trimsgd.train.fused.packed import Packed
 from trimsgd.train.fused.step import Program
@@ -24,23 +24,29 @@ class SharedGradients(PlainLoop):
     def __init__(self, pack: Pack, epochs: Epochs) -> None:
         super().__init__(pack, epochs)
         self._packed = Packed(pack, epochs, [learner.module for learner in self.learners])
-        self._differentiate = self._packed.bind(Program.gradients)
+        self._differentiate = self._packed.bind(Program.gradients_in_rows)
         network, state = self._packed.program.network, self._packed.state
         self._copies = [
             weight[index].view(shape)
             for index in range(len(pack.runs))
             for weight, shape in zip(state.computed_at(), network.shapes, strict=True)
         ]
+        for index, learner in enumerate(self.learners):
+            for buffer, stacked in zip(learner.module.buffers(), state.buffers, strict=True):
+                buffer.data = stacked[index]
+        self._reads_tags = is_reference(pack.runs[0].model)
         self._random: object = None  # the global generators' state at the epoch's first step
         self._parameters = [p for learner in self.learners for p in learner.parameters]
 
     def train(self, number: int, epoch: Epoch, factors: Tensor) -> Tensor:
-        self._packed.load(epoch)
+        self._packed.load(number, epoch)
+        tags = self._tags()
         totals = super().train(number, epoch, factors)
-        if len(self.learners) > 1 and draws.global_state() != self._random:
-            raise Replan({}, "its optimizer draws random numbers")
-        if len(self.learners) > 1 and LOADER.has_changed():
-            raise Replan({}, "its code keeps state in globals or on a class")
+        if (len(self.learners) > 1 or self._packed.random) and draws.global_state() != self._random:
+            raise frozen.obstacle("its optimizer draws random numbers")
+        if self._reads_tags and self._tags() != tags:
+            raise frozen.obstacle("its optimizer sets attributes on parameters, which its model may read")
+        self._packed.check_code()
         return totals
 
     def _step(self, step: int) -> None:
@@ -50,8 +56,10 @@ class SharedGradients(PlainLoop):
             p._backward_hooks or p._post_accumulate_grad_hooks or not p.requires_grad
             for p in self._parameters
         ):
-            raise Replan({}, "its optimizer puts hooks on parameters, or freezes them")
+            raise frozen.obstacle("its optimizer puts hooks on parameters, or freezes them")
         self._copy_in()
+        if self._packed.random:
+            self._packed.random.draw()
         self._packed.state.position.fill_(step)
         *gradients, tally = self._differentiate()
         self._count(tally)
@@ -68,6 +76,9 @@ class SharedGradients(PlainLoop):
         self._copy_in()
         outputs = self._packed.outputs(self._packed.state.computed_at(), examples)
         return [None if broken else chunks for broken, chunks in zip(self._broken, outputs, strict=True)]
+
+    def _tags(self) -> str:
+        return digest([vars(p) for p in self._parameters]) if self._reads_tags else ""
 
     @torch.no_grad()
     def _copy_in(self) -> None:

@@ -50,7 +50,7 @@ def _compile(function: Callable[..., object], tensors: list[Any], state: State) 
 
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it remarks on a missing GPU
     try:
-        graph = make_fx(function, tracing_mode="fake")(*tensors)
+        graph = make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors)
         fast = _inductor.compile(graph, tensors, options=_OPTIONS)
         _try_out(partial(fast, *tensors), state)  # a GPU's kernels are tuned at their first call
         return fast

@@ -1,21 +1,28 @@
 """A network of fused layers, for packs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from trimsgd.loss import example_weights
+from trimsgd.rules.rule_update import as_matrix
 from trimsgd.train.fused import layers
 from trimsgd.train.fused.operators import stored
+from trimsgd.train.fused.losses import Loss
+from trimsgd.train.network import Batches
+from trimsgd.train.resident import inputs
 
 
 @dataclass(frozen=True)
-class Network:
+class FusedNetwork:
     """Pooled convolutions, then dense layers, with ReLU between. `sizes` holds each layer's (out, in)."""
 
     convolutions: int
     sizes: tuple[tuple[int, int], ...]
+    loss: Loss
+    input_precision: torch.dtype
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
@@ -26,15 +33,24 @@ class Network:
             shapes += (out, *kernel) if depth < self.convolutions else (out, fan_in), (out,)
         return shapes
 
-    @property
-    def chunk(self) -> int:
-        """How many examples to evaluate at once."""
-        return 128 if self.convolutions else 512
-
-    def rounded(self, weights: Sequence[Tensor], precision: torch.dtype) -> dict[int, Tensor]:
+    def rounded(self, weights: Sequence[Tensor]) -> dict[int, Tensor]:
         """The matrices in the products' precision, if that is lower. Biases stay as they are."""
-        matrices = range(0, len(weights), 2)
+        matrices, precision = range(0, len(weights), 2), self.input_precision
         return {at: weights[at].to(precision) for at in matrices if weights[at].dtype != precision}
+
+    def differentiate(
+        self, weights: Sequence[Tensor], buffers: Sequence[Tensor], batches: Batches
+    ) -> tuple[list[Tensor], Tensor, Tensor]:
+        outputs, backward = self.forward(weights, batches.x)
+        losses, slopes = self.loss(outputs, batches.targets, batches.mix, batches.smoothing)
+        shares = example_weights(losses, batches.window)
+        return [gradient.float() for gradient in backward(slopes * shares[:, None])], losses, shares
+
+    def chunks(self, examples: Tensor) -> Sequence[Tensor]:
+        return examples.split(128 if self.convolutions else 512)
+
+    def predict(self, weights: Sequence[Tensor], buffers: Sequence[Tensor], x: Tensor) -> Tensor:
+        return self.forward(weights, x[None])[0].mT
 
     def forward(
         self, weights: Sequence[Tensor], x: Tensor

@@ -2,67 +2,87 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
+from trimsgd.train import frozen
 from trimsgd.train.fused.layers import KERNEL
-from trimsgd.train.fused.network import Network
 
-_AS_BUILT = vars(nn.Module()).keys()
-_HOOKS = [name for name in _AS_BUILT if "hooks" in name]
-
-
-class Unfusable(Exception):
-    """The message says what stands in the way."""
-
-
-def network_of(module: nn.Module, shape: Sequence[int]) -> Network:
-    """The fused twin of pooled 5×5 convolutions and then dense layers, with ReLU between."""
-    lettered = [(_letter(layer), layer) for layer in _layers(module)]
-    letters = "".join(letter for letter, _ in lettered)
-    flattened = "F*" if len(shape) == 1 else "F+"
-    if not re.fullmatch(f"(C(PR|RP))*{flattened}(LR)*L", letters):
-        raise Unfusable("its layers are not pooled 5×5 convolutions and dense layers, with ReLU between")
-    weighted = [layer for _, layer in lettered if isinstance(layer, nn.Linear | nn.Conv2d)]
-    used = [p for layer in weighted for p in (layer.weight, layer.bias)]
-    if list(map(id, used)) != list(map(id, module.parameters())) or list(module.buffers()):
-        raise Unfusable("it has shared, unused or missing weights")
-    for p in module.parameters():
-        has_hooks = p._backward_hooks or p._post_accumulate_grad_hooks
-        if type(p) is not nn.Parameter or has_hooks or not p.requires_grad or p.dtype != torch.float32:
-            raise Unfusable("a parameter is frozen, has a hook or is not in float32")
-    sizes = tuple((len(layer.weight), math.prod(layer.weight.shape[1:])) for layer in weighted)
-    return Network(letters.count("C"), sizes)
+_RELUS = (functional.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_)
+_RESHAPES = (torch.flatten, torch.reshape, Tensor.flatten, Tensor.reshape, Tensor.view, Tensor.contiguous)
+_SIZES = (Tensor.size, Tensor.dim, Tensor.__len__, Tensor.shape.__get__, Tensor.ndim.__get__)  # type: ignore[attr-defined]
+_CONVOLUTION = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
+_POOL = {"kernel_size": 2, "stride": 2, "padding": 0, "dilation": 1, "ceil_mode": False}
+_EXAMPLES = 3
 
 
-def _layers(module: nn.Module) -> Iterator[nn.Module]:
-    overridden = ("forward", "train", "eval", "__call__", "__iter__", "__getattr__", "__getattribute__")
-    if all(getattr(type(module), name, None) is getattr(nn.Sequential, name) for name in overridden):
-        for child in module:  # type: ignore[attr-defined]
-            yield from _layers(child)
-    elif type(module) is not nn.Identity:
-        yield module
-    if any(vars(module)[name] for name in _HOOKS) or "forward" in vars(module):
-        raise Unfusable("it has hooks")
+def layers_of(module: nn.Module, shape: Sequence[int]) -> tuple[int, tuple[tuple[int, int], ...]]:
+    """For pooled 5×5 convolutions and then dense layers, with ReLU between: how many convolutions there are,
+    and each layer's (out, in). It goes by the functions that the module calls, whatever its class."""
+    frozen.check_parts(module)
+    evaluating, training = (_Chain.of(module.train(mode), shape) for mode in (False, True))
+    if training.letters != evaluating.letters or not re.fullmatch("(C(PR|RP))*(LR)*L", training.letters):
+        raise frozen.obstacle("its layers are not pooled 5×5 convolutions and dense layers, with ReLU between")
+    parameters = list(map(id, module.parameters()))
+    if any(list(map(id, chain.used)) != parameters for chain in (training, evaluating)) or list(module.buffers()):
+        raise frozen.obstacle("it has shared, unused or missing weights, or uses them out of order")
+    sizes = tuple((len(weight), math.prod(weight.shape[1:])) for weight in training.used[::2])
+    return training.letters.count("C"), sizes
 
 
-def _letter(layer: nn.Module) -> str:
-    """A letter for each layer that is exactly of a fused kind."""
-    kind = type(layer)
-    if kind is nn.Linear:
-        return "L"
-    if kind is nn.ReLU:
-        return "R"
-    if kind is nn.Flatten and (layer.start_dim, layer.end_dim) == (1, -1):
-        return "F"
-    if kind is nn.Conv2d and _has(layer, kernel_size=KERNEL, stride=1, padding=0, dilation=1, groups=1):
-        return "C"
-    if kind is nn.MaxPool2d and _has(layer, kernel_size=2, stride=2, padding=0, dilation=1, ceil_mode=False):
-        return "P"
-    raise Unfusable(f"we have no fused code for {kind.__name__}")
+class _Chain(TorchFunctionMode):
+    """Notes a letter for each call, all of which must take the result of the one before."""
+
+    def __init__(self, x: Tensor) -> None:
+        self.last, self.letters = x, ""
+        self.used: list[Tensor] = []
+
+    @classmethod
+    def of(cls, module: nn.Module, shape: Sequence[int]) -> "_Chain":
+        chain = cls(next(module.parameters()).new_zeros(_EXAMPLES, *shape))
+        with frozen.stateless(module), torch.enable_grad(), chain:
+            outputs = module(chain.last)
+        if outputs is not chain.last or chain.is_rerouted():
+            raise frozen.obstacle("its model does more than call one layer after another")
+        return chain
+
+    def is_rerouted(self) -> bool:
+        """Whether the last result is differentiated by anything but PyTorch's own rule."""
+        return isinstance(self.last.grad_fn, torch.autograd.function.BackwardCFunction)
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if function in _SIZES:
+            return result
+        letter = self._letter(function, args, kwargs or {}, result)
+        is_rounded = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
+        if args[0] is not self.last or self.is_rerouted() or is_rounded or not torch.is_grad_enabled():
+            raise frozen.obstacle("its model does more than call one layer after another")
+        self.letters, self.last = self.letters + letter, result
+        return result
+
+    def _letter(self, function: Any, args: Any, kwargs: dict[str, Any], result: Any) -> str:
+        if function in _RELUS:
+            return "R"
+        if function in _RESHAPES and result.shape in (self.last.shape, self.last.flatten(1).shape):
+            return ""
+        if function is functional.linear and len(args) == 3 and self.last.ndim == 2:
+            self.used += args[1:]
+            return "L"
+        is_convolution = function is functional.conv2d and len(args) >= 3
+        if is_convolution and args[1].shape[2:] == (KERNEL, KERNEL) and _has(_CONVOLUTION, args[3:], kwargs):
+            self.used += args[1:3]
+            return "C"
+        if function is functional.max_pool2d and _has(_POOL, args[1:], kwargs):
+            return "P"
+        raise frozen.obstacle(f"we have no fused code for `{getattr(function, '__name__', function)}`")
 
 
-def _has(layer: nn.Module, **wanted: int) -> bool:
-    return all(getattr(layer, name) in (value, (value, value)) for name, value in wanted.items())
+def _has(wanted: dict[str, int], args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    given = dict(zip(wanted, args, strict=False)) | kwargs
+    return all(given.get(name) in (None, value, (value, value)) for name, value in wanted.items())

@@ -7,12 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from trimsgd.loss import example_weights
 from trimsgd.rules.coefficients import apply, for_weight
 from trimsgd.rules.rule import Named, Rule
 from trimsgd.train.epochs import Epoch, batch, mixed
-from trimsgd.train.fused.losses import Loss
-from trimsgd.train.fused.network import Network
+from trimsgd.train.network import Batches, Network
+from trimsgd.train.resident import inputs
 
 
 class State(NamedTuple):
@@ -20,6 +19,7 @@ class State(NamedTuple):
 
     weights: list[Tensor]  # float32
     rounded: dict[int, Tensor]  # see `Network.rounded`
+    buffers: list[Tensor]
     rule: list[Named]
     averages: list[Tensor]  # empty unless a run has `ema`
     totals: Tensor  # see `Route.train`
@@ -40,6 +40,7 @@ class Tables(NamedTuple):
     examples: Tensor
     epoch: Epoch
     of_rule: dict[str, Tensor]
+    draws: list[Tensor]  # the next step's, see `Batches`
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,6 @@ class Program:
     """The computations of a pack. `names` are those of the rule's coefficients."""
 
     network: Network
-    loss: Loss
-    precision: torch.dtype
     rule: Rule
     names: tuple[str, ...]
 
@@ -68,16 +67,15 @@ class Program:
         """Those of the next batch's trimmed mean loss, clipped, and then its part of `State.totals`."""
         epoch, extras = tables.epoch, tables.epoch.extras
         moves = _row(extras["moves"], state) if "moves" in extras else None
-        x = batch(tables.examples, _row(epoch.order, state), moves, self.precision)
+        x = batch(tables.examples, _row(epoch.order, state), moves, self.network.input_precision)
         mix = None
         if "mix" in extras:
             x = mixed(x, _row(extras["mix"], state))
             mix = _for_each_run(_row(extras["mix"], state), state)
 
-        outputs, backward = self.network.forward(state.computed_at(), x)
-        losses, slopes = self.loss(outputs, _row(epoch.targets, state), mix, extras.get("smoothing"))
-        shares = example_weights(losses, epoch.window)
-        gradients = [gradient.float() for gradient in backward(slopes * shares[:, None])]
+        targets = _row(epoch.targets, state)
+        batches = Batches(x, targets, epoch.window, mix, extras.get("smoothing"), tables.draws)
+        gradients, losses, shares = self.network.differentiate(state.computed_at(), state.buffers, batches)
 
         if "clip" in extras:
             norms = torch.stack([gradient.square().sum((1, 2)) for gradient in gradients]).sum(0).sqrt()
@@ -85,6 +83,15 @@ class Program:
             gradients = [gradient * scales[:, None, None] for gradient in gradients]
         removed = _row(epoch.wrong, state) & (shares == 0)
         return *gradients, torch.stack([losses, losses * shares, removed.float()])
+
+    def gradients_in_rows(self, state: State, tables: Tables) -> tuple[Tensor, ...]:
+        """The same, laid out as a module's parameters are."""
+        return tuple(each.contiguous() for each in self.gradients(state, tables))
+
+    def predict(self, state: State, tables: Tables) -> tuple[Tensor]:
+        """The outputs [R, n, ...] for all of the tables' examples."""
+        x = inputs(tables.examples, self.network.input_precision)
+        return (self.network.predict(state.computed_at(), state.buffers, x),)
 
     def outer(self, state: State, tables: Tables) -> None:
         """End the rule's inner loop, after a step."""

@@ -1,0 +1,1 @@
+"""Products on a CPU that skip the zeros of one factor."""

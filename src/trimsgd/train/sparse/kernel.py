@@ -1,0 +1,123 @@
+"""The one loop behind every sparse product, compiled by Numba.
+
+For every block, tile and row it adds to a stretch of `out` the sum, over the columns, of a number of `sparse`
+times a stretch of `dense`. Each of those four axes is a table of offsets into the three flat arrays, so the
+same loop multiplies matrices of any strides and the overlapping patches of a convolution.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+SPARSE, DENSE, OUT = range(3)
+"""The columns of an axis's table."""
+
+LANES = 16 if "+avx512f" in (numba.config.CPU_FEATURES or numba.core.codegen.get_host_cpu_features()) else 8
+"""The floats in one vector register."""
+
+
+class Stretch(NamedTuple):
+    """What is summed in registers: `strips` rows of `width` floats. In `dense` they lie `gap` apart, and in
+    `out` next to each other."""
+
+    width: int
+    strips: int = 1
+    gap: int = 0
+
+
+@functools.cache
+def compiled(stretch: Stretch) -> Callable[..., None]:
+    """The loop for that stretch."""
+    shape = tuple(stretch)
+
+    def loop(sparse: Any, dense: Any, out: Any, blocks: Any, tiles: Any, rows: Any, columns: Any) -> None:
+        values = np.empty(len(rows) * len(columns) + 1, np.float32)
+        places = np.empty(len(values), np.uint32)
+        ends = np.zeros(len(rows) + 1, np.uint64)
+        in_sparse, in_dense = columns[:, SPARSE].copy(), columns[:, DENSE].copy()
+        for block in blocks:
+            count = np.uint64(0)
+            for row in range(len(rows)):
+                start = block[SPARSE] + rows[row, SPARSE]
+                for column in range(len(columns)):
+                    value = sparse[start + in_sparse[column]]
+                    values[count], places[count] = value, in_dense[column]
+                    count += np.uint64(value != 0)  # a branch here would be mispredicted all the time
+                ends[row + 1] = count
+            for tile in tiles:
+                source, target = block[DENSE] + tile[DENSE], block[OUT] + tile[OUT]
+                for row in range(len(rows)):
+                    first, end = ends[row], ends[row + 1]
+                    if first < end:
+                        at = target + rows[row, OUT]
+                        _add_sum(shape[0], shape[1], shape[2], out, at, dense, source, values, places, first, end)
+
+    # Numba names its cache files by this, and two processes that add to one file can mix up its entries.
+    loop.__qualname__ = "loop_{}_{}_{}_{}".format(*stretch, LANES)
+    return numba.njit(loop, cache=True)
+
+
+@intrinsic(prefer_literal=True)
+def _add_sum(
+    _: Any,
+    width: Any,
+    strips: Any,
+    gap: Any,
+    out: Any,
+    at: Any,
+    dense: Any,
+    source: Any,
+    values: Any,
+    places: Any,
+    first: Any,
+    end: Any,
+) -> Any:
+    """out[at:] += Σ values[i]·dense[source + places[i]:], for i from `first` to before `end`.
+
+    Numba has no vector type, and its own loops would keep the sums in memory.
+    """
+    signature = numba.void(width, strips, gap, out, at, dense, source, values, places, first, end)
+    stretch = Stretch(width.literal_value, strips.literal_value, gap.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def data(position: int) -> Any:
+            return context.make_array(signature.args[position])(context, builder, arguments[position]).data
+
+        target, base = builder.gep(data(3), [arguments[4]]), builder.gep(data(5), [arguments[6]])
+        _emit(builder, stretch, target, base, data(7), data(8), *arguments[9:])
+
+    return signature, generate
+
+
+def _emit(
+    builder: Any, stretch: Stretch, target: Any, base: Any, values: Any, places: Any, first: Any, end: Any
+) -> None:
+    def vector(pointer: Any, offset: int, kind: Any) -> Any:
+        return builder.bitcast(builder.gep(pointer, [ir.IntType(64)(offset)]), kind.as_pointer())
+
+    registers = []
+    for strip in range(stretch.strips):
+        for start in range(0, stretch.width, LANES):
+            kind = ir.VectorType(ir.FloatType(), min(LANES, stretch.width - start))
+            total = cgutils.alloca_once_value(builder, kind(None))
+            registers.append((kind, total, strip * stretch.gap + start, strip * stretch.width + start))
+
+    with cgutils.for_range_slice(builder, first, end, first.type(1)) as (index, _):
+        value = builder.load(builder.gep(values, [index]))
+        place = builder.zext(builder.load(builder.gep(places, [index])), first.type)
+        source = builder.gep(base, [place])
+        for kind, total, in_dense, _ in registers:
+            alone = builder.insert_element(kind(None), value, ir.IntType(32)(0))
+            factor = builder.shuffle_vector(alone, alone, ir.VectorType(ir.IntType(32), kind.count)(None))
+            term = builder.fmul(factor, builder.load(vector(source, in_dense, kind), align=4), flags=["contract"])
+            builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+
+    for kind, total, _, in_out in registers:
+        pointer = vector(target, in_out, kind)
+        builder.store(builder.fadd(builder.load(pointer, align=4), builder.load(total)), pointer, align=4)

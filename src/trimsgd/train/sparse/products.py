@@ -1,0 +1,43 @@
+"""A matrix product whose left factor is mostly zeros, such as MNIST's pixels or a ReLU's outputs."""
+
+import functools
+
+import torch
+from torch import Tensor
+
+from trimsgd.train.fused.operators import opaque
+from trimsgd.train.sparse.axes import Sweep, axis, nested, pieces, tiles
+
+_DEPTH = 64  # rows of the right factor, of which one tile then fits the first cache
+
+
+def _result(left: Tensor, right: Tensor) -> Tensor:
+    return right.new_empty(len(right), left.shape[1], right.shape[2])
+
+
+@opaque(torch.Tag.needs_exact_strides, shape_of=_result)
+def sparse_product(left: Tensor, right: Tensor) -> Tensor:
+    """[G, M, K] @ [R, K, N] in float32. Each of the left matrices goes with R/G neighbours on the right."""
+    right, out = right.contiguous(), _result(left, right).zero_()
+    for sweep in _sweeps(left.shape, left.stride(), right.shape):
+        sweep.add(left, right, out)
+    return out
+
+
+@functools.cache
+def _sweeps(left: torch.Size, strides: tuple[int, ...], right: torch.Size) -> list[Sweep]:
+    (groups, height, depth), (runs, _, width) = left, right
+    sharing, (of_group, of_row, of_column) = runs // groups, strides
+    by_group = axis(groups, of_group, sharing * depth * width, sharing * height * width)
+    by_run = axis(sharing, dense=depth * width, out=height * width)
+    return [
+        Sweep(
+            stretch,
+            blocks=nested(by_group, axis(count, size * of_column, size * width)),
+            tiles=nested(by_run, places),
+            rows=axis(height, sparse=of_row, out=width),
+            columns=axis(size, of_column, width, first=start),
+        )
+        for start, size, count in pieces(depth, _DEPTH)
+        for stretch, places in tiles(width)
+    ]

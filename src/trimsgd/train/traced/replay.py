@@ -1,0 +1,70 @@
+"""Running a trace, with a faster operation in place of each one that has one."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Interpreter, Node
+
+from trimsgd.train.traced import images, products
+
+aten = torch.ops.aten
+
+PRODUCTS = (aten.mm.default, aten.addmm.default)
+_VIEWS = (aten.view.default, aten._unsafe_view.default)
+_POOL, _POOL_BACKWARD = aten.max_pool2d_with_indices.default, aten.max_pool2d_with_indices_backward.default
+
+
+class Replay(Interpreter):
+    """`drawn` has the numbers of the random nodes, and `sparse` the side of the factor whose zeros a node
+    skips. With `compiling`, an operation may be split into parts for the compiler to fuse."""
+
+    def __init__(
+        self, graph: GraphModule, drawn: Mapping[Node, Tensor], sparse: Mapping[Node, int], compiling: bool
+    ) -> None:
+        super().__init__(graph)
+        self._drawn, self._sparse, self._compiling = drawn, sparse, compiling
+
+    def run_node(self, node: Node) -> Any:
+        result, traced = self._result(node), node.meta.get("val")
+        # Under `vmap`, a norm of bfloat16 numbers comes out in its weight's float32.
+        is_other = isinstance(result, Tensor) and isinstance(traced, Tensor) and result.dtype != traced.dtype
+        return result.to(traced.dtype) if is_other else result  # type: ignore[union-attr]
+
+    def _result(self, node: Node) -> Any:
+        operator, (args, kwargs) = node.target, self.fetch_args_kwargs_from_env(node)
+        if node in self._drawn:
+            return _with_draws(operator, args, self._drawn[node])
+        if operator in _VIEWS:  # the layout may no longer be the traced one
+            return args[0].reshape(args[1])  # type: ignore[union-attr, arg-type]
+        if operator in (aten.alias.default, aten.clone.default, aten.detach.default) and not kwargs:
+            return args[0]
+        if operator in PRODUCTS and not kwargs:
+            return self._product(node, args)
+        if operator is aten.convolution.default:
+            return images.convolution(*args)  # type: ignore[arg-type]
+        if operator is aten.convolution_backward.default:
+            backward = images.sparse_convolution_backward if node in self._sparse else images.convolution_backward
+            return backward(*args)  # type: ignore[arg-type]
+        if self._compiling and operator in (_POOL, _POOL_BACKWARD):
+            return self._pooling(node, args)
+        return super().run_node(node)
+
+    def _product(self, node: Node, args: Sequence[Any]) -> Tensor:
+        *bias, left, right = args
+        result = products.sparse(left, right, self._sparse[node]) if node in self._sparse else products.dense(left, right)
+        return result + bias[0] if bias else result
+
+    def _pooling(self, node: Node, args: Sequence[Any]) -> Any:
+        if node.target is _POOL_BACKWARD:
+            return images.pool_backward(*args[:2]) if images.halves(*args[1:-1]) else _POOL_BACKWARD(*args)
+        pooled, indices = _POOL(*args)  # the compiler drops whichever of these nothing reads
+        return images.pool(args[0]) if images.halves(*args) else pooled, indices
+
+
+def _with_draws(operator: object, args: Sequence[Any], drawn: Tensor) -> Any:
+    if operator is not aten.native_dropout.default:
+        return drawn
+    x, share = args[:2]
+    return x * drawn * (1 / (1 - share)), drawn
