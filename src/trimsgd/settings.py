@@ -24,14 +24,12 @@ class _Setting:
 
     A setting is `optional` if it stays out of a run's key while it has its default, as every new one must.
     It does nothing while the setting `idle_without` is 0, and makes sense only for `tasks`, if any are named.
-    One that is `plain_only` sends a run to the plain loop, unless it has its default.
     """
 
     scope: Literal["run", "pack"] = "run"
     optional: bool = False
     idle_without: str = ""
     tasks: tuple[str, ...] = ()
-    plain_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,7 +80,7 @@ SETTINGS: Mapping[str, Setting] = {
     "label_smoothing": Number(0.0, high=1.0, optional=True, tasks=_LABELLED),
     "mixup": Number(0.0, optional=True, scope="pack", tasks=("classification", "regression")),
     "augment": Word("none", ("none", "crop", "flip", "crop-flip"), True, optional=True, scope="pack"),
-    "loss": Word("task", ("task",), True, optional=True, scope="pack", plain_only=True),
+    "loss": Word("task", ("task",), True, optional=True, scope="pack"),
 }
 """The settings that combine with every rule."""
 

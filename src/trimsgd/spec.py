@@ -83,12 +83,6 @@ class Run:
         """Whether it trains on a user's loss, or that of a user's task."""
         return is_reference(self.task) or is_reference(self["loss"])
 
-    @property
-    def needs_plain_loop(self) -> bool:
-        """Whether each step has a part that no faster route has, such as a user's augmentation."""
-        is_set = (self[name] != setting.default for name, setting in SETTINGS.items() if setting.plain_only)
-        return is_reference(self["augment"]) or any(is_set)
-
     def code_of(self, reference: str) -> Code:
         """Where that piece is found."""
         return self.code.get(reference) or Code(reference)
@@ -172,7 +166,7 @@ Route = Literal["fused", "shared", "plain"]
 """How runs train.
 
 plain    one run in an ordinary PyTorch loop, which defines what the other two must compute
-shared   a pack whose gradients come from our fused layers, and whose runs each have their own optimizer
+shared   a pack whose gradients are computed together, and whose runs each have their own optimizer
 fused    a pack whose whole step is one tensor program
 """
 
@@ -189,7 +183,14 @@ class Traits:
     assigns_rate      it sets its groups' rates anew, instead of scaling those that it finds
     trainable_only    it fails if it is given frozen parameters
     default_lr        its own default
-    cost              the model's arithmetic for one example, as a multiple of `nn2`'s on MNIST
+    cost              the model's work for one example, as a multiple of `nn2`'s on MNIST
+
+    In a long study, timing settles the rest:
+
+    traced            the gradients come from a trace of the module, not from our own layers
+    sparse            the trace's products skip zeros
+    alone             each pack has a single run
+    compiles          compiling the step is right and faster
     """
 
     route: Route = "fused"
@@ -204,16 +205,24 @@ class Traits:
     found_late: bool = False
     traced: bool = False
     sparse: bool = False
+    alone: bool = False
+    compiles: bool = True
+
+    def keeps_plain(self, run: Run) -> bool:
+        """Whether the run has code of the user's in each step that this route cannot take."""
+        return is_reference(run["augment"]) or (run.has_own_loss and not self.traced)
 
 
 @dataclass(frozen=True)
 class Findings:
-    """All that trying out a cell has shown. `files` are those that each piece of its code has loaded."""
+    """All that trying out a cell has shown. `files` are those that each piece of its code has loaded, and
+    `against_bfloat16` says what speaks against that precision, if the runs have it."""
 
     traits: Traits
     files: dict[str, list[str]]
     warnings: list[str]
     untrained_loss: float
+    against_bfloat16: str = ""
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """One run's module and optimizer, and the step that defines what a run means."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.modules.batchnorm import _NormBase
 
 from trimsgd.errors import InputError
@@ -21,6 +22,9 @@ from trimsgd.train import pieces
 from trimsgd.train.epochs import partners
 from trimsgd.train.python_state import PythonState
 from trimsgd.train.resident import Resident
+
+_LONG_CONTEXT = 256
+"""Below it, a CPU's fused attention is up to four times slower in bfloat16 than the plain formula."""
 
 
 class Batch(NamedTuple):
@@ -150,7 +154,11 @@ class Learner:
 
 def outputs_of(module: Callable[[Tensor], Any], x: Tensor, form: Form, precision: Precision) -> Any:
     """What the module makes of these examples in that precision."""
-    with torch.autocast(x.device.type, torch.bfloat16, precision == "bfloat16"):
+    if precision == "float32":
+        return pieces.as_outputs(module(x), form)
+    is_short = not form.vocabulary or form.shape[0] < _LONG_CONTEXT
+    attention = sdpa_kernel(SDPBackend.MATH) if x.device.type == "cpu" and is_short else nullcontext()
+    with torch.autocast(x.device.type, torch.bfloat16), attention:
         return pieces.as_outputs(module(x), form)
 
 

@@ -16,6 +16,7 @@ Call = Callable[[], object]
 
 _OPTIONS = {
     "size_asserts": False,
+    "cpp.enable_kernel_profile": bool(__import__("os").environ.get("KP")),
     "compile_threads": 1,  # every core has a worker already
     # Keep an update, its state and the rounded copy in one pass, with no intermediate array between them.
     "realize_reads_threshold": 64,

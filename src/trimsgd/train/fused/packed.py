@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
+from trimsgd.errors import Replan
 from trimsgd.plugins.loading import LOADER
 from trimsgd.rules.rule import Rule
 from trimsgd.rules.rule_update import as_matrix
@@ -108,7 +109,19 @@ class Packed:
         of_rule = () if method is Program.predict else (type(program.rule), program.names)
         strides = tuple(weight.stride() for weight in state.weights)
         pulse.beat(pulse.LONG)
-        return engine.bind(partial(method, program), state, tables, compile, (method, program.network, of_rule, strides))
+        identity = (method, program.network, of_rule, strides)
+        call = engine.bind(partial(method, program), state, tables, compile, identity)
+        return partial(_or_obstacle, call) if isinstance(program.network, TracedNetwork) else call
+
+
+def _or_obstacle(call: Callable[[], engine.Result]) -> engine.Result:
+    """The plain loop can tell whether an error of a traced module is a fault or one run's divergence."""
+    try:
+        return call()
+    except (Replan, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        raise frozen.obstacle(f"its trace fails in a pack with {type(error).__name__}") from error
 
 
 def _fused(pack: Pack, data: Resident, modules: Sequence[nn.Module]) -> Network:

@@ -5,28 +5,26 @@ It finds mistakes while they are cheap, and the fastest route that trains as the
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from trimsgd.plugins.loading import LOADER
 from trimsgd.plugins.references import blaming
 from trimsgd.spec import Findings, Pack, Run, Traits
 from trimsgd.train import pulse
-from trimsgd.train.probe import model, optimizer, routes
-from trimsgd.train.probe.brief import alike, shortened, trained
+from trimsgd.train.probe import model, optimizer, rounding, routes
+from trimsgd.train.probe.brief import alike, first_steps, shortened, trained
 from trimsgd.train.resident import Resident
 from trimsgd.train.training import Training
-
-_STEPS = 3
 
 
 def probe(runs: Sequence[Run], data: Resident, diagnose: bool = False) -> Findings:
     """What these sample runs of one cell can do, or an `InputError` that says why they cannot train."""
     pulse.beat()
     files = _files_of_each_piece(runs)
+    is_rounded = runs[0].precision == "bfloat16"
     runs = [shortened(run) for run in runs]
-
-    def few(run: Run) -> Resident:
-        return data.few(_STEPS * run["batch_size"], held=32)
+    few = partial(first_steps, data)
 
     inspections = []
     for run in runs:
@@ -37,7 +35,9 @@ def probe(runs: Sequence[Run], data: Resident, diagnose: bool = False) -> Findin
         traits = replace(
             optimizer.habits(runs[0], few(runs[0])), cost=max(found.cost for found in inspections)
         )
+        traits = optimizer.at_best(traits, runs)
 
+    against_bfloat16 = ""
     for run in runs:
         with blaming(_trying(run)):
             plain, checkpoint = _in_plain_loop(run, few(run), traits)
@@ -46,7 +46,9 @@ def probe(runs: Sequence[Run], data: Resident, diagnose: bool = False) -> Findin
             resumable = plain.epoch == 1 or _ends_alike(plain, checkpoint)
             optimizer.check_effect(plain)
             traits = routes.narrowed(replace(traits, resumable=traits.resumable and resumable), plain)
-    if all(run.needs_plain_loop for run in runs):
+            if is_rounded:
+                against_bfloat16 = against_bfloat16 or rounding.objection(plain)
+    if all(map(traits.keeps_plain, runs)):
         traits = replace(
             traits, route="plain", obstacle="a task, loss or augmentation of yours is in each step"
         )
@@ -61,6 +63,7 @@ def probe(runs: Sequence[Run], data: Resident, diagnose: bool = False) -> Findin
         files={reference: sorted(found) for reference, found in files.items()},
         warnings=list(dict.fromkeys(warning for found in inspections for warning in found.warnings)),
         untrained_loss=max(found.untrained_loss for found in inspections),
+        against_bfloat16=against_bfloat16,
     )
 
 

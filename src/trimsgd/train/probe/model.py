@@ -13,7 +13,8 @@ from trimsgd.train import pieces, pulse
 from trimsgd.train.learner import training_loss
 from trimsgd.train.resident import Resident, inputs
 
-_NN2_PRODUCTS = 784 * 256 + 256 * 256 + 256 * 10
+_FOR_OUTPUT = 100  # the norms, activations and pooling after a layer cost about this many multiplications
+_NN2_PRODUCTS = (784 + _FOR_OUTPUT) * 256 + (256 + _FOR_OUTPUT) * (256 + 10)
 
 
 class Inspection(NamedTuple):
@@ -76,7 +77,7 @@ def _counting_products(module: nn.Module) -> list[int]:
     counts = []
 
     def count(layer: Any, inputs: object, outputs: Tensor) -> None:
-        counts.append(outputs.numel() * layer.weight[0].numel())
+        counts.append(outputs.numel() * (layer.weight[0].numel() + _FOR_OUTPUT))
 
     for layer in module.modules():
         if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):

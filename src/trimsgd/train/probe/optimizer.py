@@ -1,6 +1,7 @@
 """Checks of a rule's or an optimizer's settings, and the habits that only stepping it can show."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +20,7 @@ from trimsgd.train.plain import PlainLoop
 from trimsgd.train.probe.brief import alike, gap, trained, vector, with_settings
 from trimsgd.train.resident import Resident, inputs
 from trimsgd.train.training import Training
+from trimsgd.train.twins import has_twin
 
 _PLAIN = Traits(route="plain")
 _HABIT_EPOCHS = 4  # enough steps for an optimizer that looks at curvature on every tenth
@@ -54,20 +56,19 @@ def check_settings(run: Run, data: Resident) -> None:
 
 
 def habits(run: Run, data: Resident) -> Traits:
-    """The fastest route, with what is known of the optimizer before that is tried."""
+    """What the plain loop has to know of the optimizer."""
     pieces.load_code(run)
     kind = pieces.rule_of(run)
     if issubclass(kind, Rule):
         return Traits(default_lr=kind.options.get("lr"))
     if not is_reference(run.rule):
-        return Traits(route="shared")
+        return Traits()
     keywords = optimizer_keywords(run, kind, total_steps=100)
     classes = [kind, *(value for value in keywords.values() if isinstance(value, type))]
     rates = (construction.keywords_of(each).get("lr") for each in classes)
     traits = replace(
         _PLAIN, default_lr=next((float(rate) for rate in rates if type(rate) in (int, float) and rate), None)
     )
-    takes_module = construction.takes_module(kind)
     may_pass_decay = construction.takes_any_keyword(kind) and not names_decay(kind, keywords)
 
     if not kind.__module__.startswith("torch.optim"):
@@ -76,11 +77,20 @@ def habits(run: Run, data: Resident) -> Traits:
         traits = replace(traits, assigns_rate=_assigns_rate(run, data, traits))
     if may_pass_decay:
         traits = replace(traits, takes_decay=_passes_decay_on(run, data, traits))
+    return traits
+
+
+def at_best(traits: Traits, runs: Sequence[Run]) -> Traits:
+    """`traits` with the fastest route that the optimizer of these runs allows, whatever their model."""
+    pieces.load_code(runs[0])
+    kind = pieces.rule_of(runs[0])
+    if issubclass(kind, Rule) or all(has_twin(run, kind) for run in runs):
+        return replace(traits, route="fused", obstacle="")
     if traits.needs_graph:
-        return replace(traits, obstacle="its optimizer differentiates gradients")
-    if takes_module:
-        return replace(traits, obstacle="its optimizer holds the module")
-    return replace(traits, route="shared")
+        return replace(traits, route="plain", obstacle="its optimizer differentiates gradients")
+    if construction.takes_module(kind):
+        return replace(traits, route="plain", obstacle="its optimizer holds the module")
+    return replace(traits, route="shared", obstacle="its optimizer is no `Rule`")
 
 
 def _with_what_it_needs(run: Run, data: Resident, traits: Traits) -> Traits:

@@ -6,8 +6,9 @@ from trimsgd import draws
 from trimsgd.errors import Replan
 from trimsgd.plugins.digest import digest
 from trimsgd.plugins.loading import LOADER
+from trimsgd.rules.rule import Rule
 from trimsgd.spec import Pack, Route, Run, Traits, is_reference
-from trimsgd.train.fused.losses import LOSSES
+from trimsgd.train import pieces
 from trimsgd.train.fused.whole_step import FusedStep
 from trimsgd.train.probe.brief import alike, gap, trained, vector, with_settings
 from trimsgd.train.training import Training
@@ -19,7 +20,7 @@ _TOLERANCE = 0.1
 
 def narrowed(traits: Traits, plain: Training) -> Traits:
     """`traits`, with the fastest route up to its own on which the run of `plain` ends where that did."""
-    if plain.pack.runs[0].needs_plain_loop:
+    if traits.keeps_plain(plain.pack.runs[0]):
         return traits
     while traits.route != "plain" and (obstacle := _obstacle(traits, plain)):
         traits = replace(traits, route=_SLOWER[traits.route], obstacle=obstacle)
@@ -28,12 +29,11 @@ def narrowed(traits: Traits, plain: Training) -> Traits:
 
 def _obstacle(traits: Traits, plain: Training) -> str | None:
     (run,), data = plain.pack.runs, plain.data
-    if data.task not in LOSSES or data.vocabulary:
-        return "we have no fused code for tokens"
     try:
-        training = Training(Pack((run, _mate(run, 1, run["lr"])), traits), data)
+        is_users_rule = traits.route == "fused" and is_reference(run.rule) and issubclass(pieces.rule_of(run), Rule)
+        mates = (_mate(run, 1, run["lr"]),) if is_users_rule or not traits.alone else ()
+        training = Training(Pack((run, *mates), traits), data)
         start = vector(training.route.weights(0))
-        is_users_rule = traits.route == "fused" and is_reference(run.rule)
         if is_users_rule and (obstacle := _rule_obstacle(training)):
             return obstacle
         while not training.done:

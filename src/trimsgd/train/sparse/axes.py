@@ -46,6 +46,8 @@ class Sweep(NamedTuple):
     tiles: np.ndarray
     rows: np.ndarray
     columns: np.ndarray
+    depth: int
+    clears: bool = False
 
     def add(self, sparse: Tensor, dense: Tensor, out: Tensor) -> None:
         """Add its part of the product to `out`."""

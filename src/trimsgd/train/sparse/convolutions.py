@@ -58,6 +58,7 @@ def _weight_sweeps(dy: torch.Size, x: torch.Size, weight: torch.Size) -> list[Sw
             tiles=places,
             rows=axis(outputs, sparse=1, out=strips * strip),
             columns=nested(axis(size, of_dy, of_x, first=start), positions),
+            depth=size * rows * columns,
         )
         for start, size, count in pieces(batch, max(1, _POSITIONS // (rows * columns)))
         for stretch, places in stretches
@@ -77,6 +78,7 @@ def _input_sweeps(dy: torch.Size, x: torch.Size, weight: torch.Size) -> list[Swe
             tiles=nested(axis(strips, dense=strip, out=line), places),
             rows=positions,
             columns=axis(outputs, 1, strips * strip),
+            depth=outputs,
         )
         for stretch, places in tiles(strip)
     ]

@@ -33,30 +33,40 @@ class Stretch(NamedTuple):
 
 @functools.cache
 def compiled(stretch: Stretch) -> Callable[..., None]:
-    """The loop for that stretch."""
+    """The loop for that stretch. It takes the columns `depth` at a time, so that what they read of `dense`
+    stays in the first cache. With `clears`, each block overwrites its part of `out`."""
     shape = tuple(stretch)
 
-    def loop(sparse: Any, dense: Any, out: Any, blocks: Any, tiles: Any, rows: Any, columns: Any) -> None:
+    def loop(
+        sparse: Any, dense: Any, out: Any, blocks: Any, tiles: Any, rows: Any, columns: Any, depth: int, clears: bool
+    ) -> None:
+        slices = -(-len(columns) // depth)
         values = np.empty(len(rows) * len(columns) + 1, np.float32)
         places = np.empty(len(values), np.uint32)
-        ends = np.zeros(len(rows) + 1, np.uint64)
-        in_sparse, in_dense = columns[:, SPARSE].copy(), columns[:, DENSE].copy()
+        ends = np.zeros(slices * len(rows) + 1, np.uint64)
+        in_sparse, in_dense = columns[:, SPARSE].copy(), columns[:, DENSE].astype(np.uint32)
         for block in blocks:
             count = np.uint64(0)
-            for row in range(len(rows)):
-                start = block[SPARSE] + rows[row, SPARSE]
-                for column in range(len(columns)):
-                    value = sparse[start + in_sparse[column]]
-                    values[count], places[count] = value, in_dense[column]
-                    count += np.uint64(value != 0)  # a branch here would be mispredicted all the time
-                ends[row + 1] = count
+            for part in range(slices):
+                own = slice(part * depth, (part + 1) * depth)
+                offsets, own_places = in_sparse[own], in_dense[own]
+                for row in range(len(rows)):
+                    start = block[SPARSE] + rows[row, SPARSE]
+                    for column in range(len(offsets)):
+                        value = sparse[start + offsets[column]]
+                        values[count], places[count] = value, own_places[column]
+                        count += np.uint64(value != 0)  # a branch here would be mispredicted all the time
+                    ends[part * len(rows) + row + 1] = count
+
             for tile in tiles:
                 source, target = block[DENSE] + tile[DENSE], block[OUT] + tile[OUT]
-                for row in range(len(rows)):
-                    first, end = ends[row], ends[row + 1]
-                    if first < end:
-                        at = target + rows[row, OUT]
-                        _add_sum(shape[0], shape[1], shape[2], out, at, dense, source, values, places, first, end)
+                for part in range(slices):
+                    own_ends, overwrites = ends[part * len(rows) :], clears and part == 0
+                    for row in range(len(rows)):
+                        first, end = own_ends[row], own_ends[row + 1]
+                        if first < end or overwrites:
+                            at = target + rows[row, OUT]
+                            _add_sum(shape[0], shape[1], shape[2], out, at, dense, source, values, places, first, end, overwrites)
 
     # Numba names its cache files by this, and two processes that add to one file can mix up its entries.
     loop.__qualname__ = "loop_{}_{}_{}_{}".format(*stretch, LANES)
@@ -77,12 +87,13 @@ def _add_sum(
     places: Any,
     first: Any,
     end: Any,
+    overwrites: Any,
 ) -> Any:
     """out[at:] += Σ values[i]·dense[source + places[i]:], for i from `first` to before `end`.
 
     Numba has no vector type, and its own loops would keep the sums in memory.
     """
-    signature = numba.void(width, strips, gap, out, at, dense, source, values, places, first, end)
+    signature = numba.void(width, strips, gap, out, at, dense, source, values, places, first, end, overwrites)
     stretch = Stretch(width.literal_value, strips.literal_value, gap.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -96,7 +107,7 @@ def _add_sum(
 
 
 def _emit(
-    builder: Any, stretch: Stretch, target: Any, base: Any, values: Any, places: Any, first: Any, end: Any
+    builder: Any, stretch: Stretch, target: Any, base: Any, values: Any, places: Any, first: Any, end: Any, overwrites: Any
 ) -> None:
     def vector(pointer: Any, offset: int, kind: Any) -> Any:
         return builder.bitcast(builder.gep(pointer, [ir.IntType(64)(offset)]), kind.as_pointer())
@@ -118,6 +129,9 @@ def _emit(
             term = builder.fmul(factor, builder.load(vector(source, in_dense, kind), align=4), flags=["contract"])
             builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
 
+    with builder.if_then(builder.not_(overwrites)):
+        for kind, total, _, in_out in registers:
+            before = builder.load(vector(target, in_out, kind), align=4)
+            builder.store(builder.fadd(before, builder.load(total)), total)
     for kind, total, _, in_out in registers:
-        pointer = vector(target, in_out, kind)
-        builder.store(builder.fadd(builder.load(pointer, align=4), builder.load(total)), pointer, align=4)
+        builder.store(builder.load(total), vector(target, in_out, kind), align=4)

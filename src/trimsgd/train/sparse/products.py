@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from trimsgd.train.fused.operators import opaque
-from trimsgd.train.sparse.axes import Sweep, axis, nested, pieces, tiles
+from trimsgd.train.sparse.axes import Sweep, axis, nested, tiles
 
 _DEPTH = 64  # rows of the right factor, of which one tile then fits the first cache
 
@@ -18,7 +18,7 @@ def _result(left: Tensor, right: Tensor) -> Tensor:
 @opaque(torch.Tag.needs_exact_strides, shape_of=_result)
 def sparse_product(left: Tensor, right: Tensor) -> Tensor:
     """[G, M, K] @ [R, K, N] in float32. Each of the left matrices goes with R/G neighbours on the right."""
-    right, out = right.contiguous(), _result(left, right).zero_()
+    right, out = right.contiguous(), _result(left, right)
     for sweep in _sweeps(left.shape, left.stride(), right.shape):
         sweep.add(left, right, out)
     return out
@@ -33,11 +33,12 @@ def _sweeps(left: torch.Size, strides: tuple[int, ...], right: torch.Size) -> li
     return [
         Sweep(
             stretch,
-            blocks=nested(by_group, axis(count, size * of_column, size * width)),
+            blocks=by_group,
             tiles=nested(by_run, places),
             rows=axis(height, sparse=of_row, out=width),
-            columns=axis(size, of_column, width, first=start),
+            columns=axis(depth, of_column, width),
+            depth=_DEPTH,
+            clears=True,
         )
-        for start, size, count in pieces(depth, _DEPTH)
         for stretch, places in tiles(width)
     ]

@@ -7,26 +7,37 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from trimsgd.train.fused.layers import _max_pool as max_pool
+
 aten = torch.ops.aten
 
 
-def channels_last(tensor: Tensor) -> Tensor:
-    """Pictures with their channels side by side in memory. Unlike `memory_format`, this works under `vmap`."""
-    if tensor.ndim != 4:
-        return tensor
-    # With a single channel, only a new view gets the strides by which PyTorch tells the layout.
-    pixels = tensor.permute(0, 2, 3, 1)
-    return pixels.reshape(-1).contiguous().view(pixels.shape).permute(0, 3, 1, 2)
+def channels_last(pictures: Tensor) -> Tensor:
+    """With their channels side by side in memory. Unlike `memory_format`, this works under `vmap`."""
+    return pictures.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2) if pictures.ndim == 4 else pictures
 
 
 def convolution(x: Tensor, weight: Tensor, *rest: Any) -> Tensor:
     """`aten.convolution`, with channels last."""
-    return channels_last(aten.convolution.default(channels_last(x), channels_last(weight), *rest))
+    x, weight = _with_two_channels(x, weight, rest[4:])
+    return aten.convolution.default(channels_last(x), channels_last(weight), *rest)
 
 
 def convolution_backward(dy: Tensor, x: Tensor, weight: Tensor, *rest: Any) -> Any:
     """`aten.convolution_backward`, with channels last."""
-    return aten.convolution_backward.default(channels_last(dy), channels_last(x), channels_last(weight), *rest)
+    arguments = [channels_last(each) for each in (dy, *_with_two_channels(x, weight, rest[4:-1]))]
+    dx, d_weight, d_bias = aten.convolution_backward.default(*arguments, *rest)
+    if arguments[1].shape == x.shape:
+        return dx, d_weight, d_bias
+    return *(None if each is None else each[:, :1] for each in (dx, d_weight)), d_bias
+
+
+def _with_two_channels(x: Tensor, weight: Tensor, kind: Sequence[Any]) -> tuple[Tensor, Tensor]:
+    """Grey pictures have no layout by which PyTorch would know to put the outputs' channels last."""
+    transposed, _, groups = kind
+    if x.ndim != 4 or x.shape[1] > 1 or transposed:
+        return x, weight
+    return x.expand(-1, 2, -1, -1), torch.cat([weight, torch.zeros_like(weight)], 1)
 
 
 def is_simple(dy: Tensor, x: Tensor, weight: Tensor, *rest: Any) -> bool:
@@ -60,26 +71,15 @@ def halves(x: Tensor, kernel: Sequence[int], stride: Sequence[int] = (), *rest: 
 
 def pool(x: Tensor) -> Tensor:
     """2×2 max-pooling, in operations that the compiler fuses with their neighbours."""
-    return _pooled(_squares(x)).permute(0, 3, 1, 2)
+    return max_pool(_squares(x))[0].squeeze(2).permute(0, 3, 1, 2)
 
 
 def pool_backward(dy: Tensor, x: Tensor) -> Tensor:
-    """As in PyTorch, the first maximum of a square gets its gradient."""
-    squares = _squares(x)
-    highest, dy = _pooled(squares), dy.permute(0, 2, 3, 1)
-    corners = [squares[:, :, row, :, column] for row in (0, 1) for column in (0, 1)]
-    first = torch.full_like(highest, 3)
-    for place in (2, 1, 0):
-        first = torch.where(corners[place] == highest, place, first)
-    places = torch.arange(4, dtype=x.dtype, device=x.device).view(2, 1, 2, 1)
-    routed = torch.where(first[:, :, None, :, None] == places, dy[:, :, None, :, None], 0)
-    return routed.flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
+    """Its gradient."""
+    unpool = max_pool(_squares(x))[1]
+    return unpool(dy.permute(0, 2, 3, 1)[:, :, None]).flatten(3, 5).flatten(1, 2).permute(0, 3, 1, 2)
 
 
 def _squares(x: Tensor) -> Tensor:
-    """[B, rows, 2, columns, 2, channels]"""
-    return x.permute(0, 2, 3, 1).unflatten(2, (-1, 2)).unflatten(1, (-1, 2))
-
-
-def _pooled(squares: Tensor) -> Tensor:
-    return torch.maximum(*torch.maximum(*squares.unbind(4)).unbind(2))
+    """[B, rows, 2, 1, columns, 2, channels]"""
+    return x.permute(0, 2, 3, 1).unflatten(2, (1, -1, 2)).unflatten(1, (-1, 2))
