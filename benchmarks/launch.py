@@ -1,6 +1,6 @@
-"""Whole studies on MNIST, from the start of the process to its end: `launch` beside the peers' scripts.
+"""Whole studies, from the start of the process to its end: `launch` beside the peers' scripts.
 
-python -m benchmarks.launch [--model M] [--rule R] [--epochs E] [--runs 1 24 240] [--peers A B C]
+python -m benchmarks.launch [CASE ...] [--text FILE] [--data-dir DIR]
 """
 
 import argparse
@@ -11,73 +11,143 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
-from study.space import load_space
+import yaml
+
+from benchmarks import users_code
 from study.store.folders import data_folder
 from trimsgd import data
-from trimsgd.settings import PAPER_MODELS
+
+_OWN = users_code.__file__
+_NOISE = [0, 0.025, 0.05, 0.075, 0.1, 0.15]
+_SGD, _ADAM = [0.005, 0.01, 0.05, 0.1], [1e-4, 5e-4, 1e-3, 5e-3]
+_AVX2 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx2,+fma",
+}
 
 
-def space_text(model: str, rule: str, epochs: int, runs: int) -> str:
-    """One point of the paper's grid, or all 24 with a seed for each 24 runs."""
-    grid = load_space("paper").optimizers[rule].settings
-    lr, noise = (list(grid[name][1:2] if runs == 1 else grid[name]) for name in ("lr", "noise"))
-    head = f"datasets: mnist\nmodels: {model}\nepochs: {epochs}\nseeds: {max(1, runs // 24)}\nselect_on: test"
-    return f"{head}\noptimizers:\n  {rule}: {{lr: {lr}, noise: {noise}, trim: 0.2}}\n"
+class Case(NamedTuple):
+    """A grid of rates by label noise, with 20% trimmed. `peers` are ways of `benchmarks.script`."""
+
+    model: str
+    rule: str
+    rates: list[float]
+    noises: list[float]
+    seeds: int
+    epochs: int
+    peers: tuple[str, ...] = ("B",)
+    race: bool = False
+    avx2: bool = False
 
 
-def timed(arguments: list[object], cache: Path) -> tuple[float, str]:
+CASES = {
+    "mlp": Case(f"{_OWN}:MLP", "torch.optim:AdamW", _ADAM, _NOISE, 2, 5),
+    "cnn": Case(f"{_OWN}:CNN", "torch.optim:AdamW", _ADAM, _NOISE[:2], 1, 2),
+    "optimizer": Case("nn2", f"{_OWN}:Tiger", _ADAM, _NOISE, 2, 6),
+    "resnet": Case("resnet", "adam", _ADAM[1:3], _NOISE[:2], 1, 2, ("bfloat16", "compiled")),
+    "transformer": Case("transformer", "adam", _ADAM, _NOISE[:2], 1, 3, ("B", "compiled-float32")),
+    "nn2": Case("nn2", "sgd", _SGD, _NOISE, 10, 3, ("B", "vmap"), race=True),
+    "lenet": Case("lenet", "sgd", _SGD, _NOISE, 1, 2, ("B", "bfloat16")),
+    "nn2-avx2": Case("nn2", "sgd", _SGD, _NOISE, 2, 8, avx2=True),
+    "lenet-avx2": Case("lenet", "sgd", _SGD, _NOISE[:2], 1, 3, avx2=True),
+}
+
+
+def space_of(case: Case, text: Path | None) -> dict:
+    return {
+        "datasets": [str(text.absolute()) if case.model == "transformer" else "mnist"],
+        "models": [case.model],
+        "epochs": case.epochs,
+        "seeds": case.seeds,
+        "select_on": "test",
+        "precision": "float32" if case.avx2 else "auto",
+        "optimizers": {"tried": {"rule": case.rule, "lr": case.rates, "noise": case.noises, "trim": 0.2}},
+    }
+
+
+def timed(arguments: list[object], cache: Path, case: Case) -> tuple[float, str]:
     """The seconds and the output of `python -m ...`, with every cache in that folder."""
     env = os.environ | {
         "XDG_CACHE_HOME": str(cache),
         "TORCHINDUCTOR_CACHE_DIR": str(cache / "compiled"),
         "TMPDIR": str(cache),
+        "COLUMNS": "200",
     }
     cache.mkdir(exist_ok=True)
     began = time.perf_counter()
     done = subprocess.run(
-        [sys.executable, "-m", *map(str, arguments)], env=env, capture_output=True, text=True
+        [sys.executable, "-m", *map(str, arguments)],
+        env=env | (_AVX2 if case.avx2 else {}),
+        capture_output=True,
+        text=True,
     )
     if done.returncode:
         raise RuntimeError(done.stdout + done.stderr)
     return time.perf_counter() - began, done.stdout
 
 
-def compare(given: argparse.Namespace, runs: int, folder: Path) -> None:
-    space = folder / "bench.yaml"
-    space.write_text(space_text(given.model, given.rule, given.epochs, runs))
+def compare(case: Case, given: argparse.Namespace, folder: Path) -> None:
+    space, brief = folder / "bench.yaml", folder / "brief.yaml"
+    space.write_text(yaml.safe_dump(space_of(case, given.text)))
+    shortest = case._replace(
+        rates=case.rates[:1], noises=case.noises if case.race else [0], seeds=1, epochs=1
+    )
+    brief.write_text(yaml.safe_dump(space_of(shortest, given.text)))
+
     ours = ["study", "launch", space, "--data-dir", given.data_dir, "--root"]
     commands = {"cold": [*ours, folder / "cold"], "warm": [*ours, folder / "warm"]}
-    if runs > 24:
+    if case.race:
         commands["racing, warm"] = [*ours, folder / "race", "--set", "search.race=true"]
-    results = {name: timed(command, folder / "our-cache") for name, command in commands.items()}
-    peers = {
-        peer: timed(["benchmarks.script", peer, space, folder / peer, given.data_dir], folder / "their-cache")
-        for peer in given.peers
-    }
+    results = {name: timed(command, folder / "our-cache", case) for name, command in commands.items()}
+
+    def script(way: str, path: Path) -> tuple[float, str]:
+        root = folder / f"{way}-{path.stem}"
+        return timed(["benchmarks.script", way, path, root, given.data_dir], folder / "their-cache", case)
+
+    peers = {}
+    for way in given.peers or case.peers:
+        if way.startswith(("compiled", "vmap")):
+            script(way, brief)  # so that its cache is warm too
+        peers[way] = script(way, space)
+
     for name, (seconds, output) in results.items():
         trained, busy = re.search(r"Trained ([\d,]+) run.*busy (\S+)", output).groups()
         ratios = ", ".join(f"{theirs / seconds:.2f}× {peer}" for peer, (theirs, _) in peers.items())
-        print(f"{runs} runs, ours {name}: {seconds:.1f} s, {ratios}; trained {trained}, workers busy {busy}")
-        print("   ", next(line for line in output.splitlines() if line.startswith(f"{given.rule} ")).strip())
+        print(f"  ours, {name}: {seconds:.1f} s, {ratios}; trained {trained}, workers busy {busy}")
+        print(
+            *(
+                f"    {line.strip()}"
+                for line in output.splitlines()
+                if "/tried" in line or line.startswith("tried ")
+            ),
+            sep="\n",
+        )
     for peer, (seconds, output) in peers.items():
-        print(f"{runs} runs, {peer}: {seconds:.1f} s, {output.strip()}", flush=True)
+        print(f"  {peer}: {seconds:.1f} s, {output.strip()}", flush=True)
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="nn2", choices=PAPER_MODELS)
-    parser.add_argument("--rule", default="sgd")
-    parser.add_argument("--epochs", type=int, default=3)
-    parser.add_argument("--runs", type=int, nargs="+", default=[1, 24, 240], choices=[1, 24, 240])
-    parser.add_argument("--peers", nargs="+", default=["A", "B", "C"], choices=["A", "B", "C"])
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"by default all: {', '.join(CASES)}")
+    parser.add_argument("--text", type=Path, help="for `transformer`, which is left out without one")
+    parser.add_argument("--peers", nargs="*", help="other ways than each case's own")
     parser.add_argument("--data-dir", type=Path, default=data_folder(None))
     given = parser.parse_args(arguments)
+    if unknown := set(given.cases) - CASES.keys():
+        parser.error(f"there is no case {min(unknown)}")
     data.load("mnist", given.data_dir)
-    print(f"{given.model}, {given.rule}, {given.epochs} epochs")
-    for runs in given.runs:
-        with tempfile.TemporaryDirectory() as folder:
-            compare(given, runs, Path(folder))
+    for name in given.cases or CASES:
+        case = CASES[name]
+        if case.model != "transformer" or given.text:
+            runs = len(case.rates) * len(case.noises) * case.seeds
+            print(f"{name}: {runs} runs of {case.epochs} epochs", flush=True)
+            with tempfile.TemporaryDirectory() as folder:
+                compare(case, given, Path(folder))
 
 
 if __name__ == "__main__":

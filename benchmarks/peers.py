@@ -1,7 +1,7 @@
 """The peers' training loops, in stock PyTorch. Each does our work: noise, trimming, schedules, evaluation."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from PIL import Image
@@ -11,10 +11,12 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import ToTensor
 
+from benchmarks import users_code
 from benchmarks.peer_rules import Updates
 from trimsgd.loss import trim_window
+from trimsgd.models.building import MODELS, build
 from trimsgd.rules.schedules import RATE_BY_EPOCH, progress
-from trimsgd.spec import Run
+from trimsgd.spec import Form, Run
 from trimsgd.train.resident import Resident
 
 BATCH = 128
@@ -22,7 +24,8 @@ BATCH = 128
 
 @dataclass(frozen=True)
 class Style:
-    """How a peer is written. `together` runs go through `vmap` and share their batches."""
+    """How a peer is written. `compile` takes the whole step or, for a model with
+    buffers or dropout, the model. `together` runs go through `vmap` and share their batches."""
 
     loader: bool = False
     bfloat16: bool = False
@@ -33,7 +36,11 @@ class Style:
 USUAL, TUNED = Style(loader=True), Style()
 
 
-def module(name: str) -> nn.Module:
+def module(name: str, form: Form) -> nn.Module:
+    if ":" in name:
+        return getattr(users_code, name.rpartition(":")[2])(form.shape, form.classes)
+    if name in ("resnet", "transformer"):
+        return build(MODELS[name], {}, form, seed=torch.initial_seed())
     if name == "lenet":
         convolutions = [nn.Conv2d(1, 20, 5), nn.MaxPool2d(2), nn.ReLU()]
         convolutions += [nn.Conv2d(20, 50, 5), nn.MaxPool2d(2), nn.ReLU()]
@@ -64,18 +71,24 @@ class Peer:
         self.first = runs[0]
         self.device, self.number, self.taken = data.train_x.device, 0, 0
         torch.manual_seed(runs[0].seed)
-        self.net = module(self.first.model).to(self.device)
+        self.net = module(self.first.model, data.form).to(self.device)
         if not style.loader and style.together == 1:
             self.net.to(memory_format=torch.channels_last)
         weights = [p.detach() for p in self.net.parameters()]
         if style.together > 1:
             weights = [torch.stack([w] * len(runs)) for w in weights]
+        self.is_dense = not any(isinstance(each, nn.Conv2d | nn.Embedding) for each in self.net.modules())
         self.names = [name for name, _ in self.net.named_parameters()]
         self.updates = Updates(self.first.rule, weights, self.first["lr"])
-        self.optimizer = None if style.compile else self._optimizer()
+        has_state = bool(list(self.net.buffers())) or any(
+            isinstance(each, nn.Dropout) for each in self.net.modules()
+        )
+        whole_step = style.compile and not has_state
+        self.optimizer = None if whole_step else self._optimizer()
+        self.forward = torch.compile(self.net, dynamic=False) if style.compile and has_state else self.net
         self.noise = torch.tensor([run["noise"] for run in runs], device=self.device)
         self.step, self.outer, self.predict = self._plain_step, self.updates.outer, self._predict
-        if style.compile:
+        if whole_step:
             mode = "reduce-overhead" if self.device.type == "cuda" else None
             for tensor in (*weights, *self.updates.v, *self.updates.s, *self.updates.x, *self.updates.mu):
                 torch._dynamo.mark_static_address(tensor, guard=False)
@@ -92,15 +105,20 @@ class Peer:
             group["lr"] = lr
         window = trim_window(self.first["trim"] * theta, BATCH).float().to(self.device)
         total = torch.zeros(len(self.runs), device=self.device)
+        self.net.train()
         for x, y in self._batches(self.data.train_x, self.data.train_y, training=True):
-            noised = torch.rand(BATCH, device=self.device) < self.noise[:, None]
-            total += self.step(x, torch.where(noised, torch.randint_like(y, 10), y), window)
+            noised = torch.rand(y.shape, device=self.device) < self.noise.view(-1, *[1] * y.ndim)
+            total += self.step(x, torch.where(noised, torch.randint_like(y, self.data.classes), y), window)
             self.taken += 1
             if self.first.rule == "entropy-sgd" and self.taken % 5 == 0:
                 self.outer()
         self.number += 1
-        logits = torch.cat([self.predict(x) for x, _ in self._batches(self.data.held_x, self.data.held_y)], 1)
-        labels = self.data.held_y.expand(len(self.runs), -1)
+        self.net.eval()
+        with torch.no_grad():
+            logits = torch.cat(
+                [self.predict(x) for x, _ in self._batches(self.data.held_x, self.data.held_y)], 1
+            )
+        logits, labels = logits.flatten(1, -2), self.data.held_y.flatten().expand(len(self.runs), -1)
         return {
             "train_loss": (total / (len(self.data.train_y) // BATCH)).tolist(),
             "test_loss": cross_entropy(logits.mT, labels, reduction="none").mean(1).tolist(),
@@ -108,7 +126,7 @@ class Peer:
         }
 
     def _batches(self, x: Tensor, y: Tensor, training: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
-        size = BATCH if training or self.first.model == "lenet" else 1000
+        size = BATCH if training or not self.is_dense else 1000
         if self.style.loader:
             loader = DataLoader(Images(x, y), size, shuffle=training, drop_last=training)
             return ((images.to(self.device), labels.to(self.device)) for images, labels in loader)
@@ -123,6 +141,10 @@ class Peer:
             return torch.optim.SGD(parameters, momentum=0.9, fused=tuned)
         if self.first.rule == "adam":
             return torch.optim.Adam(parameters, fused=tuned)
+        if self.first.rule == "torch.optim:AdamW":
+            return torch.optim.AdamW(parameters, weight_decay=0, fused=tuned)
+        if ":" in self.first.rule:
+            return getattr(users_code, self.first.rule.rpartition(":")[2])(parameters)
         return (
             torch.optim.RMSprop(parameters, alpha=0.95, foreach=tuned)
             if self.first.rule == "rmsprop"
@@ -138,7 +160,7 @@ class Peer:
 
     def _plain_step(self, x: Tensor, labels: Tensor, window: Tensor) -> Tensor:
         with self._autocast():
-            logits = self.net(x).float()
+            logits = self.forward(x).float()
         loss = _trimmed(logits, labels[0], window)
         self.net.zero_grad()
         loss.backward()
@@ -164,12 +186,15 @@ class Peer:
 
 def prepared(data: Resident, style: Style) -> Resident:
     """The data as that style keeps it: bytes behind a loader, else scaled and in the products' precision."""
-    if style.loader:
+    if style.loader or data.vocabulary:
         return data
     dtype = torch.bfloat16 if style.bfloat16 else torch.float32
     train_x, held_x = ((x / 255).to(dtype) for x in (data.train_x, data.held_x))
-    return Resident(train_x, data.train_y, held_x, data.held_y, data.classes)
+    return replace(data, train_x=train_x, held_x=held_x)
 
 
 def _trimmed(logits: Tensor, labels: Tensor, window: Tensor) -> Tensor:
-    return (cross_entropy(logits, labels, reduction="none").sort().values * window).sum()
+    losses = cross_entropy(logits.flatten(0, -2), labels.flatten(), reduction="none")
+    if labels.ndim > 1:
+        losses = losses.view(labels.shape).mean(1)
+    return (losses.sort().values * window).sum()

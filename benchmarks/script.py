@@ -1,6 +1,6 @@
 """The peers as whole programs: Optuna over a space's grid, with MLflow logging each epoch.
 
-python -m benchmarks.script {A,B,C} SPACE ROOT DATA_DIR
+python -m benchmarks.script WAY SPACE ROOT DATA_DIR
 """
 
 import math
@@ -24,14 +24,23 @@ from trimsgd import data, devices
 from trimsgd.spec import Run
 from trimsgd.train.resident import Resident
 
-_COMPILE_FROM = 100_000  # steps in all; below that, peer C ends sooner without compiling
 _TOGETHER = 6
+_WAYS = {
+    "A": USUAL,
+    "B": TUNED,
+    "bfloat16": Style(bfloat16=True),
+    "compiled": Style(bfloat16=True, compile=True),
+    "compiled-float32": Style(compile=True),
+    "vmap": Style(bfloat16=True, compile=True, together=_TOGETHER),
+}
 
 
 class Trainer:
     """Trains a few trials with one seed, and logs their runs."""
 
-    def __init__(self, style: Style, template: Run, dataset: str, root: Path, data_dir: Path) -> None:
+    def __init__(
+        self, style: Style, template: Run, dataset: data.DataSpec, root: Path, data_dir: Path
+    ) -> None:
         device = devices.resolve(None)[0]
         if style != USUAL:
             devices.prepare(device)
@@ -76,11 +85,9 @@ def main(peer: str, path: str, root: Path, data_dir: Path) -> None:
     points = [
         dict(zip(optimizer.settings, point, strict=True)) for point in product(*optimizer.settings.values())
     ]
-    runs, gpu = len(points) * space.seeds, torch.cuda.device_count() > 0
-    compile = runs * space.epochs * (data.train_size(dataset, "test") // 128) >= _COMPILE_FROM
-    together = math.gcd(_TOGETHER, len(points) // len(optimizer.settings["lr"])) if compile else 1
-    fast = Style(bfloat16=True, compile=compile, together=1 if model == "lenet" and not gpu else together)
-    style = {"A": USUAL, "B": TUNED, "C": fast}[peer]
+    runs, style = len(points) * space.seeds, _WAYS[peer]
+    style = replace(style, together=math.gcd(style.together, len(points) // len(optimizer.settings["lr"])))
+    dataset, model = space.dataset(dataset).located(space.folder), space.model(model).model
 
     root.mkdir(parents=True)
     mlflow.MlflowClient(f"sqlite:///{root}/mlflow.db").search_experiments()  # creates the store

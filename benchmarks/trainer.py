@@ -4,6 +4,7 @@ python -m benchmarks.trainer [--short] [--device D] [--models ...] [--rules ...]
 """
 
 import argparse
+import math
 import multiprocessing
 import os
 import time
@@ -26,7 +27,8 @@ from trimsgd.models.building import MODELS
 from trimsgd.settings import PAPER_MODELS, RULES
 from trimsgd.spec import Pack, Run, Traits
 from trimsgd.train.fused.products import product
-from trimsgd.train.fused.recognition import network_of
+from trimsgd.train.fused.recognition import layers_of
+from trimsgd.train.probe.choice import choose
 from trimsgd.train.resident import Resident
 from trimsgd.train.training import Training
 
@@ -68,21 +70,21 @@ def measure(given: argparse.Namespace, hardware: Hardware, case: tuple[str, str]
     settings = {"lr_schedule": "constant", **RULES[rule].defaults, "lr": 1e-4, "noise": 0.1, "trim": 0.2}
     run = Run(model, rule, settings, precision="bfloat16" if hardware.fast_bfloat16 else "float32")
 
-    def ours(size: int, template: Run, traits: Traits) -> Contender:
+    def ours(size: int, template: Run) -> Contender:
+        """In the way that a launch of the paper's study would choose."""
+        traits = Traits(cost=sizes.load_of(model, Traits(), SHAPE, BATCH).cost)
+        way = choose([template], data, traits, size, steps=math.inf)
         runs = tuple(replace(template, seed=index // 24) for index in range(size))
-        return Training(Pack(runs, traits, compile=True), data).advance, size
+        return Training(Pack(runs, way, compile=way.compiles), data).advance, size
 
     def peer(style: Style) -> Contender:
         return Peer(style, [run] * style.together, prepared(data, style)).advance, style.together
 
     packs = {runs: pack_size(model, runs, hardware) for runs in RUNS}
     styles = {runs: fast_styles(model, runs, hardware) for runs in RUNS}
-    contenders: dict[object, Contender] = {size: ours(size, run, Traits()) for size in set(packs.values())}
-    contenders["float32"] = ours(packs[RUNS[-1]], replace(run, precision="float32"), Traits())
+    contenders: dict[object, Contender] = {size: ours(size, run) for size in set(packs.values())}
+    contenders["float32"] = ours(packs[RUNS[-1]], replace(run, precision="float32"))
     contenders |= {style: peer(style) for style in {USUAL, TUNED}.union(*styles.values())}
-    if rule == "sgd":
-        own = replace(run, rule="torch.optim:SGD", settings=settings | {"momentum": 0.9})
-        contenders["own"] = ours(packs[RUNS[-1]], own, Traits("shared"))
     contenders["peak"] = peak_product(device, getattr(torch, run.precision), model, steps)
     seconds = take_turns(contenders, device)
 
@@ -95,11 +97,6 @@ def measure(given: argparse.Namespace, hardware: Hardware, case: tuple[str, str]
         cells = (f"{mine / steps * 1e3:.3f}", *ratios, way, exact, f"{seconds['peak'] / mine:.0%}")
         rows.setdefault(cells, []).append(str(runs))
     table = [(model, rule, ", ".join(runs), *cells) for cells, runs in rows.items()]
-    if own_seconds := seconds.get("own"):
-        against_b = f"{seconds[TUNED] / own_seconds:.2f}×"
-        table.append(
-            (model, "torch.optim:SGD", "any", f"{own_seconds / steps * 1e3:.3f}", *[""] * 4, against_b, "")
-        )
     return [f"| {' | '.join(row)} |" for row in table]
 
 
@@ -107,9 +104,9 @@ def peak_product(
     device: str, dtype: torch.dtype, model: str, steps: int
 ) -> tuple[Callable[[], object], float]:
     """A large matrix product, and how many runs' epochs its multiply-adds would make up."""
-    network = network_of(MODELS[model](SHAPE, 10), SHAPE)
-    positions = (24 * 24, 8 * 8)[: network.convolutions] + (1,) * 4
-    layers = [out * fan_in * count for (out, fan_in), count in zip(network.sizes, positions, strict=False)]
+    convolutions, sizes = layers_of(MODELS[model](SHAPE, 10), SHAPE)
+    positions = (24 * 24, 8 * 8)[:convolutions] + (1,) * 4
+    layers = [out * fan_in * count for (out, fan_in), count in zip(sizes, positions, strict=False)]
     per_example = 3 * sum(layers) - layers[0] + sum(layers) / 6  # forward, two gradients, evaluation
     side = 2048 if device == "cpu" else 8192
     matrix = torch.randn(1, side, side, dtype=dtype, device=device)

@@ -10,39 +10,39 @@ from torch.nn import functional as F
 class MLP(nn.Module):
     def __init__(self, shape, classes):
         super().__init__()
-        self.first, self.second = nn.Linear(math.prod(shape), 256), nn.Linear(256, 128)
-        self.norm, self.drop, self.head = nn.LayerNorm(256), nn.Dropout(0.1), nn.Linear(128, classes)
+        self.layers = nn.ModuleList([nn.Linear(math.prod(shape), 384), nn.Linear(384, 192)])
+        self.norms = nn.ModuleList([nn.LayerNorm(384), nn.LayerNorm(192)])
+        self.drop, self.head = nn.Dropout(0.2), nn.Linear(192, classes)
 
     def forward(self, x):
-        x = self.drop(F.gelu(self.norm(self.first(x.flatten(1)))))
-        return self.head(F.gelu(self.second(x)))
+        x = x.flatten(1)
+        for layer, norm in zip(self.layers, self.norms, strict=True):
+            x = F.silu(norm(layer(x)))
+        return self.head(self.drop(x))
 
 
-class CNN(nn.Module):
+class CNN(nn.Sequential):
     def __init__(self, shape, classes):
-        super().__init__()
-        self.first, self.first_norm = nn.Conv2d(shape[0], 16, 3, padding=1), nn.BatchNorm2d(16)
-        self.second, self.second_norm = nn.Conv2d(16, 32, 3, padding=1), nn.BatchNorm2d(32)
-        self.head = nn.Linear(32 * (shape[1] // 4) * (shape[2] // 4), classes)
-
-    def forward(self, x):
-        x = F.max_pool2d(F.relu(self.first_norm(self.first(x))), 2)
-        x = F.max_pool2d(F.relu(self.second_norm(self.second(x))), 2)
-        return self.head(x.flatten(1))
+        super().__init__(
+            *(nn.Conv2d(shape[0], 32, 3, padding=1), nn.BatchNorm2d(32), nn.ReLU(), nn.MaxPool2d(2)),
+            *(nn.Conv2d(32, 64, 3, padding=1), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(2)),
+            nn.Flatten(),
+            *(nn.Linear(64 * (shape[1] // 4) * (shape[2] // 4), 96), nn.ReLU(), nn.Linear(96, classes)),
+        )
 
 
-class Lion(torch.optim.Optimizer):
-    """Chen et al. 2023: a step along the sign of a blend of the momentum and the gradient."""
+class Tiger(torch.optim.Optimizer):
+    """Steps along the sign of the gradients' running mean, each layer in proportion to its weights' size."""
 
-    def __init__(self, params, lr=1e-4, beta1=0.9, beta2=0.99):
-        super().__init__(params, {"lr": lr, "beta1": beta1, "beta2": beta2})
+    def __init__(self, params, lr=1e-3, beta=0.965):
+        super().__init__(params, {"lr": lr, "beta": beta})
 
     @torch.no_grad()
     def step(self):
         for group in self.param_groups:
             for p in group["params"]:
                 if p not in self.state:
-                    self.state[p]["momentum"] = torch.zeros_like(p)
-                momentum = self.state[p]["momentum"]
-                p.sub_(momentum.lerp(p.grad, 1 - group["beta1"]).sign_(), alpha=group["lr"])
-                momentum.lerp_(p.grad, 1 - group["beta2"])
+                    self.state[p]["mean"] = torch.zeros_like(p)
+                mean = self.state[p]["mean"].lerp_(p.grad, 1 - group["beta"])
+                size = float(p.norm()) / math.sqrt(p.numel())
+                p.sub_(mean.sign(), alpha=group["lr"] * size)

@@ -78,11 +78,9 @@ def alone(run, resident, traits=PLAIN):
 def vectors(training):
     """Each run's parameters: at its end, or else as they are now."""
     weights = training.weights or map(training.route.weights, range(len(training.pack.runs)))
-    learners = getattr(training.route, "learners", None)
-    names = learners and [name for name, _ in learners[0].module.named_parameters()]
-    return torch.stack(
-        [torch.cat([w.tensors[name].flatten() for name in names or w.tensors]) for w in weights]
-    ).cpu()
+    holder = getattr(training.route, "learners", [training.route])[0]
+    names = [name for name, _ in holder.module.named_parameters()]
+    return torch.stack([torch.cat([w.tensors[name].flatten() for name in names]) for w in weights]).cpu()
 
 
 def start_of(pack, resident):

@@ -253,13 +253,14 @@ def test_a_keyword_that_is_called_like_a_setting_has_a_name_of_its_own():
     [
         ("nn2", f"{EXAMPLE}:PackedSignum", "fused", ""),
         ("factory", "adam", "fused", ""),
-        ("NoArguments", "torch.optim:AdamW", "shared", ""),
+        ("NoArguments", "torch.optim:AdamW", "fused", ""),
+        ("ByHand", "torch.optim:RAdam", "shared", "no `Rule`"),
         ("nn2", "Mixing", "shared", "affect each other"),
         ("nn2", "FirstRate", "shared", "affect each other"),
         ("nn2", "Assigning", "shared", "assigns to state['m']"),
         ("nn2", "Counting", "shared", "keeps something outside `state`"),
         ("nn2", "OfModel", "plain", "holds the module"),
-        ("Assembled", "sgd", "plain", "no fused code for Tanh"),
+        ("Assembled", "sgd", "plain", "no fused code for `tanh`"),
     ],
 )
 def test_the_probe_finds_the_fastest_route_that_is_right(model, rule, route, obstacle):

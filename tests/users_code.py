@@ -137,6 +137,63 @@ class Unused(nn.Module):
         return x
 
 
+class InTensor(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.calls = torch.zeros(())
+
+    def forward(self, x):
+        self.calls.add_(x.detach().square().mean() * self.training)
+        return x * torch.where(self.calls > 0.9, 0.5, 1)
+
+
+class InBuffer(InTensor):
+    def __init__(self, width):
+        nn.Module.__init__(self)
+        self.register_buffer("calls", torch.zeros(()))
+
+
+class Bounded(nn.Linear):
+    """Its bound is not reached within a try-out."""
+
+    def __init__(self, width):
+        super().__init__(width, width)
+
+    def forward(self, x):
+        with torch.no_grad():
+            self.weight.clamp_(-10, 10)
+        return super().forward(x)
+
+
+class _Reversal(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x)
+    backward = staticmethod(lambda context, gradient: -gradient)
+
+
+class Reversed(nn.Identity):
+    def forward(self, x):
+        return _Reversal.apply(x)
+
+
+class Jitters(nn.Identity):
+    def forward(self, x):
+        return x + 0.3 * torch.randn_like(x) if self.training else x
+
+
+class ByChance(nn.Identity):
+    def forward(self, x):
+        return x * 2 if self.training and np.random.random() < 0.1 else x
+
+
+class Shuffled(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.order = torch.randperm(width)
+
+    def forward(self, x):
+        return x[:, self.order]
+
+
 LAYERS = {
     kind.__name__: kind
     for kind in (
@@ -154,12 +211,21 @@ LAYERS = {
         Thawed,
         Tied,
         Unused,
+        InTensor,
+        InBuffer,
+        Bounded,
+        Reversed,
+        Jitters,
+        ByChance,
+        Shuffled,
     )
 } | {
     "WeightNorm": lambda width: parametrizations.weight_norm(nn.Linear(width, width)),
     "SpectralNorm": lambda width: parametrizations.spectral_norm(nn.Linear(width, width)),
     "Frozen": lambda width: nn.Linear(width, width).requires_grad_(False),
     "BatchNorm": nn.BatchNorm1d,
+    "LayerNorm": nn.LayerNorm,
+    "Dropout": lambda width: nn.Dropout(0.3),
 }
 
 
@@ -472,3 +538,43 @@ class Doubled(torch.autograd.Function):
 class OldStyle(Assembled):
     def forward(self, x):
         return Doubled.apply(super().forward(x))
+
+
+class ByHand(nn.Module):
+    """`lenet`'s kind of layers, as a tutorial writes them."""
+
+    def __init__(self, shape, classes, twist=""):
+        super().__init__()
+        self.convolution, self.hidden, self.head = (
+            nn.Conv2d(1, 3, 5),
+            nn.Linear(432, 8),
+            nn.Linear(8, classes),
+        )
+        self.twist = {"": lambda x: x, "reversed": _Reversal.apply, "doubled": lambda x: x * 2}[twist]
+
+    def forward(self, x):
+        x = nn.functional.max_pool2d(self.convolution(x).relu(), 2)
+        return self.head(self.twist(torch.relu(self.hidden(x.view(x.size(0), -1)))))
+
+
+class Pictures(nn.Module):
+    def __init__(self, shape, classes):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(1, 4, 3, padding=1), nn.Conv2d(4, 6, (3, 5), padding=(0, 2))
+        self.norm, self.drop, self.head = nn.BatchNorm2d(4), nn.Dropout2d(0.2), nn.Linear(6 * 6 * 7, classes)
+
+    def forward(self, x):
+        x = self.drop(nn.functional.max_pool2d(self.norm(self.first(x)).relu(), 2))
+        x = nn.functional.max_pool2d(self.second(x), 2).relu_()
+        return self.head(x.view(len(x), -1))
+
+
+class FarFromZero(nn.Module):
+    """Rounding to eight bits loses what its first layer adds to 1000."""
+
+    def __init__(self, shape, classes):
+        super().__init__()
+        self.first, self.head = nn.Linear(784, 12), nn.Linear(12, classes)
+
+    def forward(self, x):
+        return self.head(self.first(x.flatten(1)) + 1000 - 1000)

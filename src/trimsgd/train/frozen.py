@@ -14,7 +14,9 @@ from trimsgd.plugins.digest import digest
 from trimsgd.plugins.loading import LOADER
 
 _HOOKS = [name for name in vars(nn.Module()) if name.endswith("hooks") and "state_dict" not in name]
-_GLOBAL_HOOKS = [name for name in vars(torch_modules) if name.startswith("_global_") and name.endswith("hooks")]
+_GLOBAL_HOOKS = [
+    name for name in vars(torch_modules) if name.startswith("_global_") and name.endswith("hooks")
+]
 
 
 def obstacle(reason: str) -> Replan:

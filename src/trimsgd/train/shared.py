@@ -9,8 +9,8 @@ from torch import Tensor
 
 from trimsgd import draws
 from trimsgd.plugins.digest import digest
-from trimsgd.train import frozen
 from trimsgd.spec import Pack, is_reference
+from trimsgd.train import frozen
 from trimsgd.train.epochs import Epoch, Epochs
 from trimsgd.train.fused.packed import Packed
 from trimsgd.train.fused.step import Program

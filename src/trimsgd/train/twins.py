@@ -31,7 +31,9 @@ def as_rule(run: Run, kind: type) -> Run:
     if not has_twin(run, kind):
         return run
     rule, names = _TWINS[kind]
-    options: dict[str, Any] = {name: literal(run.options.get(name, keywords_of(kind)[name])) for name in names}
+    options: dict[str, Any] = {
+        name: literal(run.options.get(name, keywords_of(kind)[name])) for name in names
+    }
     if "betas" in options:
         options["beta1"], options["beta2"] = options.pop("betas")
     of_study = {name: value for name, value in run.settings.items() if name in SETTINGS}

@@ -1,18 +1,16 @@
 """A network of fused layers, for packs."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from trimsgd.loss import example_weights
-from trimsgd.rules.rule_update import as_matrix
 from trimsgd.train.fused import layers
-from trimsgd.train.fused.operators import stored
 from trimsgd.train.fused.losses import Loss
+from trimsgd.train.fused.operators import stored
 from trimsgd.train.network import Batches
-from trimsgd.train.resident import inputs
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,9 @@ class Packed:
             totals=torch.zeros(3, len(pack.runs), epochs.batch_size, device=data.device),
             position=torch.zeros(1, dtype=torch.long, device=data.device),
         )
-        self.tables = Tables(data.train_x, epochs.draw(0), of_rule or {}, self.random.tables if self.random else [])
+        self.tables = Tables(
+            data.train_x, epochs.draw(0), of_rule or {}, self.random.tables if self.random else []
+        )
         self._compile = pack.compile
         # Our own layers gain little from it on a CPU.
         self._compile_evaluation = pack.compile and (pack.traits.traced or data.device.type != "cpu")
@@ -90,7 +92,9 @@ class Packed:
 
     def _predictions(self, weights: Sequence[Tensor], examples: Tensor) -> Iterator[Tensor]:
         network = self.program.network
-        state = self.state._replace(weights=list(weights), rounded=network.rounded(weights), rule=[], averages=[])
+        state = self.state._replace(
+            weights=list(weights), rounded=network.rounded(weights), rule=[], averages=[]
+        )
         calls = {}
         for chunk in network.chunks(examples):
             if len(chunk) not in calls:

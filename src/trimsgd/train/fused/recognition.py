@@ -27,9 +27,13 @@ def layers_of(module: nn.Module, shape: Sequence[int]) -> tuple[int, tuple[tuple
     frozen.check_parts(module)
     evaluating, training = (_Chain.of(module.train(mode), shape) for mode in (False, True))
     if training.letters != evaluating.letters or not re.fullmatch("(C(PR|RP))*(LR)*L", training.letters):
-        raise frozen.obstacle("its layers are not pooled 5×5 convolutions and dense layers, with ReLU between")
+        raise frozen.obstacle(
+            "its layers are not pooled 5×5 convolutions and dense layers, with ReLU between"
+        )
     parameters = list(map(id, module.parameters()))
-    if any(list(map(id, chain.used)) != parameters for chain in (training, evaluating)) or list(module.buffers()):
+    if any(list(map(id, chain.used)) != parameters for chain in (training, evaluating)) or list(
+        module.buffers()
+    ):
         raise frozen.obstacle("it has shared, unused or missing weights, or uses them out of order")
     sizes = tuple((len(weight), math.prod(weight.shape[1:])) for weight in training.used[::2])
     return training.letters.count("C"), sizes

@@ -30,11 +30,11 @@ class FusedStep:
         self._rule = pieces.rule_of(self._runs[0])()
         by_seed = {run.seed: run for run in pack.runs}
         modules = {seed: pieces.module_of(run, epochs.data.form) for seed, run in by_seed.items()}
-        self._module = modules[pack.runs[0].seed]
+        self.module = modules[pack.runs[0].seed]
 
         names, of_rule = self._of_rule(0, epochs.factors(0))
         if self._rule.normals:
-            count = sum(parameter.numel() for parameter in self._module.parameters())
+            count = sum(parameter.numel() for parameter in self.module.parameters())
             pools = np.stack([draws.normal_pool(seed, count) for seed in epochs.seeds])
             of_rule["pool"] = torch.from_numpy(pools).to(self._device)
         self.packed = Packed(
@@ -75,9 +75,9 @@ class FusedStep:
         return self.packed.outputs(self._scored(), examples)
 
     def weights(self, run: int) -> Weights:
-        own = [*self._module.parameters(), *self._module.buffers()]
+        own = [*self.module.parameters(), *self.module.buffers()]
         values = dict(zip(own, [*self._scored(), *self.packed.state.buffers], strict=True))
-        named = named_tensors(self._module)
+        named = named_tensors(self.module)
         return Weights({name: values[each][run].reshape(each.shape).clone() for name, each in named})
 
     def save(self) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """Which faster route trains as the plain loop does."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from trimsgd import draws
@@ -10,12 +11,25 @@ from trimsgd.rules.rule import Rule
 from trimsgd.spec import Pack, Route, Run, Traits, is_reference
 from trimsgd.train import pieces
 from trimsgd.train.fused.whole_step import FusedStep
-from trimsgd.train.probe.brief import alike, gap, trained, vector, with_settings
+from trimsgd.train.probe.brief import (
+    agree,
+    alike,
+    by_gradients,
+    first_steps,
+    gap,
+    shortened,
+    trained,
+    vector,
+    with_settings,
+)
+from trimsgd.train.probe.optimizer import at_best
+from trimsgd.train.resident import Resident
 from trimsgd.train.training import Training
 
 _SLOWER: dict[Route, Route] = {"fused": "shared", "shared": "plain"}
 _TOLERANCE = 0.1
 """Rounding now and then flips a ReLU or a sign, which an adaptive rule turns into a gap of some percent."""
+_GRADIENT_TOLERANCE = 0.05
 
 
 def narrowed(traits: Traits, plain: Training) -> Traits:
@@ -27,10 +41,44 @@ def narrowed(traits: Traits, plain: Training) -> Traits:
     return traits
 
 
+def by_trace(runs: Sequence[Run], data: Resident, traits: Traits) -> Traits:
+    """The fastest route on which a trace of the module trains as the plain loop does, for all these runs."""
+    for alone in (False, True):
+        way = at_best(replace(traits, traced=True, alone=alone), runs)
+        if all(map(way.keeps_plain, runs)):
+            return traits
+        for run in runs:
+            way = way if way.keeps_plain(run) else checked_trace(run, data, way)
+        if way.route != "plain":
+            return way
+    return replace(way, traced=False, alone=False)
+
+
+def checked_trace(run: Run, data: Resident, way: Traits) -> Traits:
+    """That way with a trace, if it passes; else a slower route. Each parameter's gradient is compared too."""
+    if way.route == "plain":
+        return way
+    run, data, plain = shortened(run), first_steps(data, run), replace(way, route="plain")
+    way = narrowed(way, trained(Pack((run,), plain), data))
+    if way.route == "plain":
+        return way
+    gentle = by_gradients(run)
+    mates = () if way.alone else (with_settings(gentle, lr=gentle["lr"] / 2),)  # this one shares its batches
+    try:
+        packed = trained(Pack((gentle, *mates), way), data)
+    except Replan as replan:
+        return replace(plain, obstacle=replan.obstacle)
+    if agree(trained(Pack((gentle,), plain), data), packed, _GRADIENT_TOLERANCE):
+        return way
+    return replace(plain, obstacle="a trace of its model has other gradients")
+
+
 def _obstacle(traits: Traits, plain: Training) -> str | None:
     (run,), data = plain.pack.runs, plain.data
     try:
-        is_users_rule = traits.route == "fused" and is_reference(run.rule) and issubclass(pieces.rule_of(run), Rule)
+        is_users_rule = (
+            traits.route == "fused" and is_reference(run.rule) and issubclass(pieces.rule_of(run), Rule)
+        )
         mates = (_mate(run, 1, run["lr"]),) if is_users_rule or not traits.alone else ()
         training = Training(Pack((run, *mates), traits), data)
         start = vector(training.route.weights(0))

@@ -35,7 +35,10 @@ def pieces(length: int, longest: int) -> Iterator[tuple[int, int, int]]:
 def tiles(length: int) -> Iterator[tuple[Stretch, np.ndarray]]:
     """The stretches that cover a row of `dense` and of `out`, each with the places that it goes to."""
     for start, width, count in pieces(length, length if length <= 13 * LANES else WIDEST):
-        yield Stretch(width), nested(axis(1, dense=1, out=1, first=start), axis(count, dense=width, out=width))
+        yield (
+            Stretch(width),
+            nested(axis(1, dense=1, out=1, first=start), axis(count, dense=width, out=width)),
+        )
 
 
 class Sweep(NamedTuple):

@@ -38,7 +38,15 @@ def compiled(stretch: Stretch) -> Callable[..., None]:
     shape = tuple(stretch)
 
     def loop(
-        sparse: Any, dense: Any, out: Any, blocks: Any, tiles: Any, rows: Any, columns: Any, depth: int, clears: bool
+        sparse: Any,
+        dense: Any,
+        out: Any,
+        blocks: Any,
+        tiles: Any,
+        rows: Any,
+        columns: Any,
+        depth: int,
+        clears: bool,
     ) -> None:
         slices = -(-len(columns) // depth)
         values = np.empty(len(rows) * len(columns) + 1, np.float32)
@@ -66,7 +74,20 @@ def compiled(stretch: Stretch) -> Callable[..., None]:
                         first, end = own_ends[row], own_ends[row + 1]
                         if first < end or overwrites:
                             at = target + rows[row, OUT]
-                            _add_sum(shape[0], shape[1], shape[2], out, at, dense, source, values, places, first, end, overwrites)
+                            _add_sum(
+                                shape[0],
+                                shape[1],
+                                shape[2],
+                                out,
+                                at,
+                                dense,
+                                source,
+                                values,
+                                places,
+                                first,
+                                end,
+                                overwrites,
+                            )
 
     # Numba names its cache files by this, and two processes that add to one file can mix up its entries.
     loop.__qualname__ = "loop_{}_{}_{}_{}".format(*stretch, LANES)
@@ -107,7 +128,15 @@ def _add_sum(
 
 
 def _emit(
-    builder: Any, stretch: Stretch, target: Any, base: Any, values: Any, places: Any, first: Any, end: Any, overwrites: Any
+    builder: Any,
+    stretch: Stretch,
+    target: Any,
+    base: Any,
+    values: Any,
+    places: Any,
+    first: Any,
+    end: Any,
+    overwrites: Any,
 ) -> None:
     def vector(pointer: Any, offset: int, kind: Any) -> Any:
         return builder.bitcast(builder.gep(pointer, [ir.IntType(64)(offset)]), kind.as_pointer())
@@ -126,7 +155,9 @@ def _emit(
         for kind, total, in_dense, _ in registers:
             alone = builder.insert_element(kind(None), value, ir.IntType(32)(0))
             factor = builder.shuffle_vector(alone, alone, ir.VectorType(ir.IntType(32), kind.count)(None))
-            term = builder.fmul(factor, builder.load(vector(source, in_dense, kind), align=4), flags=["contract"])
+            term = builder.fmul(
+                factor, builder.load(vector(source, in_dense, kind), align=4), flags=["contract"]
+            )
             builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
 
     with builder.if_then(builder.not_(overwrites)):

@@ -56,7 +56,11 @@ def sparse_convolution_backward(dy: Tensor, x: Tensor, weight: Tensor, *rest: An
     padded = pad(x, (0, 0, beside, beside, above, above)) if above or beside else x
     dx = None
     if wanted[0]:
-        dx = input_gradient(dy, weight, [*padded.shape]).narrow(1, above, x.shape[1]).narrow(2, beside, x.shape[2])
+        dx = (
+            input_gradient(dy, weight, [*padded.shape])
+            .narrow(1, above, x.shape[1])
+            .narrow(2, beside, x.shape[2])
+        )
         dx = dx.permute(0, 3, 1, 2).to(precision)
     d_weight = weight_gradient(dy, padded, [*weight.shape]).permute(0, 3, 1, 2).to(precision)
     return dx, d_weight, dy.sum((0, 1, 2)).to(precision) if wanted[2] else None

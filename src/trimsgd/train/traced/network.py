@@ -1,13 +1,12 @@
 """A traced module as the network of a pack."""
 
 import functools
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.func import vmap
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
@@ -20,7 +19,6 @@ from trimsgd.train.resident import Resident, in_chunks, inputs
 from trimsgd.train.traced import random_draws, tracing, zeros
 from trimsgd.train.traced.random_draws import random_nodes
 from trimsgd.train.traced.replay import Replay
-
 
 
 class TracedNetwork:
@@ -43,7 +41,9 @@ class TracedNetwork:
         self.random_nodes = random_nodes(self._graph)
         self._sparse = zeros.sparse_nodes(self._graph, examples) if sparse else {}
         self.skips_zeros = bool(self._sparse)
-        self._transposed = self._gradients_transposed(examples) if self._sparse else [False] * len(self.shapes)
+        self._transposed = (
+            self._gradients_transposed(examples) if self._sparse else [False] * len(self.shapes)
+        )
         self._evaluations: dict[int, tuple[GraphModule, dict[Node, int]]] = {}
         self._recorded: dict[str, GraphModule] = {}
 
@@ -64,7 +64,9 @@ class TracedNetwork:
             (weights, buffers, targets, window, mix, smoothing), (x, drawn) = own, shared
             drawn = dict(zip(self.random_nodes, drawn, strict=True))
             replay = Replay(self._graph, drawn, self._sparse, compiling)
-            *gradients, losses, shares = replay.run(self._shaped(weights), buffers, x, targets, window, mix, smoothing)
+            *gradients, losses, shares = replay.run(
+                self._shaped(weights), buffers, x, targets, window, mix, smoothing
+            )
             return [g.reshape(w.shape) for g, w in zip(gradients, weights, strict=True)], losses, shares
 
         mix, smoothing = ([] if each is None else [each] for each in (batches.mix, batches.smoothing))
@@ -129,14 +131,20 @@ def _for_each_run(of_one_run: Callable[[Any, Any], Any], own: Any, shared: Any) 
     sharing = len(own[0][0]) // groups
     of_one_group = functools.partial(_mapped, of_one_run, sharing, (0, None))
     by_group = tree_map(lambda tensor: tensor.unflatten(0, (groups, sharing)), own)
-    return tree_map(lambda tensor: tensor.flatten(0, 1), _mapped(of_one_group, groups, (0, 0), by_group, shared))
+    return tree_map(
+        lambda tensor: tensor.flatten(0, 1), _mapped(of_one_group, groups, (0, 0), by_group, shared)
+    )
 
 
 def _mapped(function: Callable[..., Any], count: int, axes: tuple[int | None, ...], *arguments: Any) -> Any:
     """`vmap`, but for a count of one: then it works for any operation."""
     if count > 1:
+        torch._C._functorch._set_vmap_fallback_warning_enabled(False)  # timing shows what that costs
         return vmap(function, axes)(*arguments)
-    firsts = [each if axis is None else tree_map(lambda t: t[0], each) for each, axis in zip(arguments, axes, strict=True)]
+    firsts = [
+        each if axis is None else tree_map(lambda t: t[0], each)
+        for each, axis in zip(arguments, axes, strict=True)
+    ]
     return tree_map(lambda tensor: tensor[None], function(*firsts))
 
 

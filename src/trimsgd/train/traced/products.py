@@ -18,7 +18,9 @@ class _Dense(torch.autograd.Function):
         pass
 
     @staticmethod
-    def vmap(info: Any, axes: tuple[int | None, int | None], left: Tensor, right: Tensor) -> tuple[Tensor, int]:
+    def vmap(
+        info: Any, axes: tuple[int | None, int | None], left: Tensor, right: Tensor
+    ) -> tuple[Tensor, int]:
         runs, (of_left, of_right) = info.batch_size, axes
         if of_left is None:  # as the transposed product, for which weights [R, N, K] are one tall matrix
             tall = right.movedim(of_right or 0, 1).mT.flatten(1, 2)
@@ -43,7 +45,9 @@ class _Sparse(torch.autograd.Function):
         pass
 
     @staticmethod
-    def vmap(info: Any, axes: tuple[int | None, int | None], left: Tensor, right: Tensor) -> tuple[Tensor, int]:
+    def vmap(
+        info: Any, axes: tuple[int | None, int | None], left: Tensor, right: Tensor
+    ) -> tuple[Tensor, int]:
         runs, (of_left, of_right) = info.batch_size, axes
         right = right.expand(runs, *right.shape) if of_right is None else right.movedim(of_right, 0)
         if of_left is not None:

@@ -25,7 +25,8 @@ def random_nodes(graph: GraphModule) -> list[Node]:
     found = [node for node in graph.graph.nodes if _draws(node)]
     for node in found:
         operator: Any = node.target
-        if operator.overloadpacket not in _BY_SHAPE and operator is not aten.bernoulli.p:
+        is_by_shape = operator.overloadpacket in _BY_SHAPE or operator is aten.bernoulli.p
+        if not is_by_shape or node.kwargs.get("generator"):
             raise frozen.obstacle(f"we cannot draw the random numbers of `{operator.__name__}` ahead")
     return found
 

@@ -27,12 +27,6 @@ class Replay(Interpreter):
         self._drawn, self._sparse, self._compiling = drawn, sparse, compiling
 
     def run_node(self, node: Node) -> Any:
-        result, traced = self._result(node), node.meta.get("val")
-        # Under `vmap`, a norm of bfloat16 numbers comes out in its weight's float32.
-        is_other = isinstance(result, Tensor) and isinstance(traced, Tensor) and result.dtype != traced.dtype
-        return result.to(traced.dtype) if is_other else result  # type: ignore[union-attr]
-
-    def _result(self, node: Node) -> Any:
         operator, (args, kwargs) = node.target, self.fetch_args_kwargs_from_env(node)
         if node in self._drawn:
             return _with_draws(operator, args, self._drawn[node])
@@ -45,7 +39,9 @@ class Replay(Interpreter):
         if operator is aten.convolution.default:
             return images.convolution(*args)  # type: ignore[arg-type]
         if operator is aten.convolution_backward.default:
-            backward = images.sparse_convolution_backward if node in self._sparse else images.convolution_backward
+            backward = (
+                images.sparse_convolution_backward if node in self._sparse else images.convolution_backward
+            )
             return backward(*args)  # type: ignore[arg-type]
         if self._compiling and operator in (_POOL, _POOL_BACKWARD):
             return self._pooling(node, args)
@@ -53,7 +49,11 @@ class Replay(Interpreter):
 
     def _product(self, node: Node, args: Sequence[Any]) -> Tensor:
         *bias, left, right = args
-        result = products.sparse(left, right, self._sparse[node]) if node in self._sparse else products.dense(left, right)
+        result = (
+            products.sparse(left, right, self._sparse[node])
+            if node in self._sparse
+            else products.dense(left, right)
+        )
         return result + bias[0] if bias else result
 
     def _pooling(self, node: Node, args: Sequence[Any]) -> Any:

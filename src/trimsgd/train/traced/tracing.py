@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, functionalize
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.overrides import TorchFunctionMode
 
 from trimsgd.errors import Replan
@@ -25,7 +25,7 @@ _UNSEEN: dict[Any, str] = {
 }
 """What has effects that a trace would leave out."""
 
-_NORMS = (nn.functional.layer_norm, nn.functional.group_norm)
+_NORMS = [getattr(nn.functional, f"{kind}_norm") for kind in ("layer", "group", "batch", "instance")]
 
 
 class Passes(nn.Module):
@@ -61,8 +61,8 @@ class _Guard(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function in _UNSEEN:
             raise frozen.obstacle(f"its code uses `{_UNSEEN[function]}` in the forward pass")
-        if function in _NORMS and args[0].dtype == torch.bfloat16 and args[0].device.type == "cpu":
-            # With float32 weights, a trace would get the precision of their statistics wrong.
+        if function in _NORMS and args[0].dtype == torch.bfloat16:
+            # With float32 weights, a trace and `vmap` would get the precision of their results wrong.
             return function(args[0].float(), *args[1:], **(kwargs or {})).bfloat16()
         return function(*args, **(kwargs or {}))
 
@@ -102,13 +102,24 @@ def _trace(passes: Passes, arguments: Callable[..., tuple], examples: Sequence[A
         with frozen.stateless(passes), torch.set_grad_enabled(passes.training):
             graph = recorded(step, examples)
         with torch.no_grad():
-            return recorded(functionalize(graph, remove="mutations"), examples)
+            graph = recorded(functionalize(graph, remove="mutations"), examples)
     except (Replan, torch.OutOfMemoryError):
         raise
     except Exception as error:
         depends = "DataDependent" in type(error).__name__ or "DynamicOutputShape" in type(error).__name__
-        reason = "branches on its tensors' values" if depends else f"cannot be traced ({type(error).__name__})"
+        reason = (
+            "branches on its tensors' values" if depends else f"cannot be traced ({type(error).__name__})"
+        )
         raise frozen.obstacle(f"its code {reason}") from error
+    if any(map(_changes_a_constant, graph.graph.nodes)):
+        raise frozen.obstacle("its code changes a tensor that is no buffer")
+    return graph
+
+
+def _changes_a_constant(node: Node) -> bool:
+    """What is left in place after `functionalize` writes either a buffer back, or to a tensor from outside."""
+    schema = getattr(node.target, "_schema", None)
+    return bool(schema and schema.is_mutable) and node.all_input_nodes[0].op != "placeholder"
 
 
 def recorded(function: Callable[..., Any], examples: Sequence[Any]) -> GraphModule:
