@@ -50,7 +50,7 @@ CASES = {
     "cnn": Case(f"{_OWN}:CNN", "torch.optim:AdamW", _ADAM, _NOISE[:2], 1, 2),
     "optimizer": Case("nn2", f"{_OWN}:Tiger", _ADAM, _NOISE, 2, 6),
     "resnet": Case("resnet", "adam", _ADAM[1:3], _NOISE[:2], 1, 2, ("bfloat16", "compiled")),
-    "transformer": Case("transformer", "adam", _ADAM, _NOISE[:2], 1, 3, ("B", "compiled-float32")),
+    "transformer": Case("transformer", "adam", _ADAM, _NOISE[:2], 1, 3, ("bfloat16", "compiled")),
     "nn2": Case("nn2", "sgd", _SGD, _NOISE, 10, 3, ("B", "vmap"), race=True),
     "lenet": Case("lenet", "sgd", _SGD, _NOISE, 1, 2, ("B", "bfloat16")),
     "nn2-avx2": Case("nn2", "sgd", _SGD, _NOISE, 2, 8, avx2=True),
@@ -111,7 +111,7 @@ def compare(case: Case, given: argparse.Namespace, folder: Path) -> None:
 
     peers = {}
     for way in given.peers or case.peers:
-        if way.startswith(("compiled", "vmap")):
+        if way in ("compiled", "vmap"):
             script(way, brief)  # so that its cache is warm too
         peers[way] = script(way, space)
 

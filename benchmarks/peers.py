@@ -1,6 +1,7 @@
 """The peers' training loops, in stock PyTorch. Each does our work: noise, trimming, schedules, evaluation."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import torch
@@ -17,6 +18,7 @@ from trimsgd.loss import trim_window
 from trimsgd.models.building import MODELS, build
 from trimsgd.rules.schedules import RATE_BY_EPOCH, progress
 from trimsgd.spec import Form, Run
+from trimsgd.train.learner import attention_by_formula
 from trimsgd.train.resident import Resident
 
 BATCH = 128
@@ -98,6 +100,11 @@ class Peer:
 
     def advance(self) -> dict[str, list[float]]:
         """Train one epoch, then evaluate."""
+        is_rounded_on_cpu = self.style.bfloat16 and self.device.type == "cpu"
+        with attention_by_formula() if is_rounded_on_cpu else nullcontext():  # the fused one is slow there
+            return self._advance()
+
+    def _advance(self) -> dict[str, list[float]]:
         theta = progress(self.number, self.first.epochs)
         lr = self.first["lr"] * RATE_BY_EPOCH[self.first["lr_schedule"]](theta)
         self.updates.lr.fill_(lr)

@@ -30,7 +30,6 @@ _WAYS = {
     "B": TUNED,
     "bfloat16": Style(bfloat16=True),
     "compiled": Style(bfloat16=True, compile=True),
-    "compiled-float32": Style(compile=True),
     "vmap": Style(bfloat16=True, compile=True, together=_TOGETHER),
 }
 

@@ -45,7 +45,7 @@ OBSTACLES = {
     "Thawed": "frozen",
     "Frozen": "frozen",
     "Unused": "no gradient",
-    "InTensor": "no buffer",
+    "InTensor": "cannot be traced",
     "Bounded": "changes a parameter",
     "ByChance": "random numbers",
     "Shuffled": "differs from seed to seed",

@@ -157,9 +157,21 @@ def outputs_of(module: Callable[[Tensor], Any], x: Tensor, form: Form, precision
     if precision == "float32":
         return pieces.as_outputs(module(x), form)
     is_short = not form.vocabulary or form.shape[0] < _LONG_CONTEXT
-    attention = sdpa_kernel(SDPBackend.MATH) if x.device.type == "cpu" and is_short else nullcontext()
+    attention = attention_by_formula() if x.device.type == "cpu" and is_short else nullcontext()
     with torch.autocast(x.device.type, torch.bfloat16), attention:
         return pieces.as_outputs(module(x), form)
+
+
+@contextmanager
+def attention_by_formula() -> Iterator[None]:
+    """Have PyTorch compute attention as two products and a softmax, in the precision of its inputs."""
+    was_allowed = torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()
+    torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)  # despite its name, this holds on a CPU too
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(was_allowed)
 
 
 def trimmed_mean(loss: Callable[..., Tensor], outputs: Any, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:

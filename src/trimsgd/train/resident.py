@@ -79,5 +79,5 @@ def inputs(examples: Tensor, precision: torch.dtype = torch.float32) -> Tensor:
 
 
 def in_chunks(examples: Tensor) -> Sequence[Tensor]:
-    """Portions to evaluate. They are of one size, give or take one, so that the last is not a single example."""
+    """Portions to evaluate: of one size, give or take one, so that the last is not a single example."""
     return examples.tensor_split(math.ceil(len(examples) / _CHUNK))

@@ -19,22 +19,21 @@ def channels_last(pictures: Tensor) -> Tensor:
 
 def convolution(x: Tensor, weight: Tensor, *rest: Any) -> Tensor:
     """`aten.convolution`, with channels last."""
-    x, weight = _with_two_channels(x, weight, rest[4:])
+    x, weight = _with_two_channels(x, weight, rest[4])
     return aten.convolution.default(channels_last(x), channels_last(weight), *rest)
 
 
 def convolution_backward(dy: Tensor, x: Tensor, weight: Tensor, *rest: Any) -> Any:
     """`aten.convolution_backward`, with channels last."""
-    arguments = [channels_last(each) for each in (dy, *_with_two_channels(x, weight, rest[4:-1]))]
+    arguments = [channels_last(each) for each in (dy, *_with_two_channels(x, weight, rest[4]))]
     dx, d_weight, d_bias = aten.convolution_backward.default(*arguments, *rest)
     if arguments[1].shape == x.shape:
         return dx, d_weight, d_bias
     return *(None if each is None else each[:, :1] for each in (dx, d_weight)), d_bias
 
 
-def _with_two_channels(x: Tensor, weight: Tensor, kind: Sequence[Any]) -> tuple[Tensor, Tensor]:
+def _with_two_channels(x: Tensor, weight: Tensor, transposed: bool) -> tuple[Tensor, Tensor]:
     """Grey pictures have no layout by which PyTorch would know to put the outputs' channels last."""
-    transposed, _, groups = kind
     if x.ndim != 4 or x.shape[1] > 1 or transposed:
         return x, weight
     return x.expand(-1, 2, -1, -1), torch.cat([weight, torch.zeros_like(weight)], 1)
@@ -66,9 +65,15 @@ def sparse_convolution_backward(dy: Tensor, x: Tensor, weight: Tensor, *rest: An
     return dx, d_weight, dy.sum((0, 1, 2)).to(precision) if wanted[2] else None
 
 
-def halves(x: Tensor, kernel: Sequence[int], stride: Sequence[int] = (), *rest: Any) -> bool:
+def halves(
+    x: Tensor,
+    kernel: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    dilation: Sequence[int] = (1,),
+    ceil_mode: bool = False,
+) -> bool:
     """Whether these arguments of a max-pooling take 2×2 squares that cover the picture exactly."""
-    padding, dilation = [*rest, None, None][0] or [0], [*rest, None, None][1] or [1]
     is_even = x.ndim == 4 and x.shape[2] % 2 == x.shape[3] % 2 == 0
     return is_even and {*kernel, *stride} == {2} and {*padding} == {0} and {*dilation} == {1}
 

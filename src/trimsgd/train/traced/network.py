@@ -96,7 +96,7 @@ class TracedNetwork:
         return graph, zeros.sparse_nodes(graph, examples) if self._is_sparse else {}
 
     def _of_pack(self, name: str, of_one_run: Callable[[Any, Any], Any], own: Any, shared: Any) -> Any:
-        """Record the pack's operations once for each shape, as `Replay` and `vmap` cost more than a small step."""
+        """Record the operations once for each shape, as `Replay` and `vmap` cost more than a small step."""
         if _is_traced(shared[0]):
             return _for_each_run(of_one_run, own, shared)
         tensors, layout = tree_flatten((own, shared))
@@ -153,7 +153,7 @@ _networks: dict[str, TracedNetwork] = {}
 
 
 def network_for(run: Run, data: Resident, smoothed: bool, sparse: bool) -> TracedNetwork:
-    """The same object for all packs that compute the same, so that they share its recorded and compiled code."""
+    """One object for all packs that compute the same, which then share its recorded and compiled code."""
     passes = tracing.Passes(replace(run, seed=0), data.form, data.device)
     facts = (run.data_checksum, str(data.form), str(data.device), run["batch_size"], bool(run["mixup"]))
     sources = [run.code_of(reference).source for reference in run.references]

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, functionalize
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
 from torch.overrides import TorchFunctionMode
 
 from trimsgd.errors import Replan
@@ -102,7 +102,7 @@ def _trace(passes: Passes, arguments: Callable[..., tuple], examples: Sequence[A
         with frozen.stateless(passes), torch.set_grad_enabled(passes.training):
             graph = recorded(step, examples)
         with torch.no_grad():
-            graph = recorded(functionalize(graph, remove="mutations"), examples)
+            return recorded(functionalize(graph, remove="mutations"), examples)
     except (Replan, torch.OutOfMemoryError):
         raise
     except Exception as error:
@@ -111,15 +111,6 @@ def _trace(passes: Passes, arguments: Callable[..., tuple], examples: Sequence[A
             "branches on its tensors' values" if depends else f"cannot be traced ({type(error).__name__})"
         )
         raise frozen.obstacle(f"its code {reason}") from error
-    if any(map(_changes_a_constant, graph.graph.nodes)):
-        raise frozen.obstacle("its code changes a tensor that is no buffer")
-    return graph
-
-
-def _changes_a_constant(node: Node) -> bool:
-    """What is left in place after `functionalize` writes either a buffer back, or to a tensor from outside."""
-    schema = getattr(node.target, "_schema", None)
-    return bool(schema and schema.is_mutable) and node.all_input_nodes[0].op != "placeholder"
 
 
 def recorded(function: Callable[..., Any], examples: Sequence[Any]) -> GraphModule:

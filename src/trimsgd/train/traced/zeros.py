@@ -45,8 +45,8 @@ class _Census(Interpreter):
 
 
 def _is_sparse(factor: Tensor) -> bool:
-    """The faster the dense product is, the fewer numbers may be left. One that is all zeros, as behind a layer
-    that starts at 0, will not stay so."""
+    """The faster the dense product is, the fewer numbers may be left. One that is all zeros, as behind a
+    layer that starts at 0, will not stay so."""
     if factor.dtype == torch.bfloat16:
         limit = 0.26
     else:
