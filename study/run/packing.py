@@ -99,7 +99,7 @@ def describe(plan: Plan, needs: Sequence[Need]) -> Pack:
 def traits_for(plan: Plan, cell: Cell, run: Run) -> Traits:
     """The cell's, but with the plain loop for a run that needs it."""
     traits = plan.traits_of(cell)
-    return replace(traits, route="plain") if traits.keeps_plain(run) else traits
+    return replace(traits, route="plain") if run.needs_plain_loop else traits
 
 
 def _whole_seeds(needs: Sequence[Need], size: int) -> Iterator[Sequence[Need]]:

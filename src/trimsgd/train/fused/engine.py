@@ -16,7 +16,6 @@ Call = Callable[[], object]
 
 _OPTIONS = {
     "size_asserts": False,
-    "cpp.enable_kernel_profile": bool(__import__("os").environ.get("KP")),
     "compile_threads": 1,  # every core has a worker already
     # Keep an update, its state and the rounded copy in one pass, with no intermediate array between them.
     "realize_reads_threshold": 64,
@@ -51,7 +50,7 @@ def _compile(function: Callable[..., object], tensors: list[Any], state: State) 
 
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it remarks on a missing GPU
     try:
-        graph = make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors)
+        graph = make_fx(function, tracing_mode="fake")(*tensors)
         fast = _inductor.compile(graph, tensors, options=_OPTIONS)
         _try_out(partial(fast, *tensors), state)  # a GPU's kernels are tuned at their first call
         return fast
