@@ -5,13 +5,17 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Hardware:
-    """`count` cores or GPUs of one kind. `devices` are their names for torch; `free_memory` is a GPU's."""
+    """`count` cores or GPUs of one kind. `devices` are their names for torch; `free_memory` is a GPU's.
+
+    `notes` tell the user of each GPU that was passed over because it cannot train.
+    """
 
     name: str
     devices: tuple[str, ...]
     count: int
     fast_bfloat16: bool
     free_memory: int = 0
+    notes: tuple[str, ...] = ()
 
     @property
     def gpu(self) -> bool:

@@ -18,6 +18,8 @@ from trimsgd.spec import DIAGNOSED_EXAMPLES, Pack
 def estimate(plan: Plan, executor: Executor, options: Options, output: Output) -> None:
     """Print the cells, trials and runs, then time a few steps of each model and rule on this machine."""
     space, hardware = plan.space, executor.hardware()
+    for note in hardware.notes:
+        output.say(note)
     planning.settle_precision(plan, hardware)
     tryouts.try_out(plan, executor, options, output.say, on_made_up_data=True)
     planning.settle_packs(plan, executor, options.pack_size)

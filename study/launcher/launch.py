@@ -114,6 +114,8 @@ def _is_finished(plan: Plan, earlier: Plan, ledger: Ledger) -> bool:
 
 def _prepare(plan: Plan, executor: Executor, options: Options, output: Output) -> None:
     space, hardware = plan.space, executor.hardware()
+    for note in hardware.notes:
+        output.say(note)
     planning.settle_precision(plan, hardware)
     tryouts.try_out(plan, executor, options, output.say)
     planning.settle_packs(plan, executor, options.pack_size)

@@ -28,12 +28,15 @@ def run(
 
     from study.noise import experiments
     from study.noise.record import Record
+    from trimsgd import devices
     from trimsgd.data import load
-    from trimsgd.devices import resolve
 
-    device = resolve(device)[0]
+    device = devices.first(device)
     record = Record(experiment, settings, root, device if isinstance(settings, Fashion) else "cpu", console)
-    if not isinstance(settings, Fashion):
+    if isinstance(settings, Fashion):
+        for note in devices.describe(device, 1).notes:
+            record.say(note)
+    else:
         torch.set_num_threads(1)  # over tensors this small, several would mostly wait for each other
     match settings:
         case Toy():

@@ -3,13 +3,13 @@
 from typing import Any
 
 import pandas as pd
-import torch
 from scipy.stats import binomtest
 
 from study.noise import figures, hidden_layer, toy
 from study.noise.fashion import Lab
 from study.noise.options import Fashion, HiddenLayer, Toy
 from study.noise.record import Record
+from trimsgd import devices
 from trimsgd.data import Dataset
 from trimsgd.dynamics_names import NAMES
 
@@ -43,13 +43,13 @@ def run_hidden_layer(settings: HiddenLayer, record: Record) -> None:
 
 
 def run_fashion(settings: Fashion, record: Record, data: Dataset) -> None:
+    if record.device != "cpu":
+        devices.make_gpus_exact()  # TF32 is too coarse for Hessian products
     lab = Lab(settings, data, record.root / "noise" / "fashion", record.device)
     record.say(f"Checkpoints go to {lab.folder}. After an interruption, the same command goes on from them.")
     rows: list[dict[str, Any]] = []
-    # By default cuDNN rounds convolutions to TF32, which is too coarse for Hessian products.
-    exact = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
     try:
-        with exact, record.progress() as progress:
+        with record.progress() as progress:
             task = progress.add_task("Starting", total=len(lab.legs()) + 1)
             for row in lab.rows():
                 rows.append(row)
