@@ -1,5 +1,6 @@
 """Making a step fast without changing what it computes: compiling it, and replaying it as a CUDA graph."""
 
+import gc
 import logging
 import warnings
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
+from trimsgd.train.fused import agreement
 from trimsgd.train.fused.step import State, Tables
 
 Result = TypeVar("Result")
@@ -22,43 +24,73 @@ _OPTIONS = {
     "realize_acc_reads_threshold": 64,
     "realize_opcount_threshold": 200,
 }
+_GPU_OPTIONS = _OPTIONS | {
+    "deterministic": True,  # otherwise timing picks each reduction's block size, and with it the rounding
+    # Both of these run on the card while compiling. Without them, the code can be tested where there is none.
+    "shape_padding": False,
+    "joint_graph_constant_folding": False,
+}
 _compiled: dict[object, Callable[..., Any] | None] = {}
 
 
 def bind(
     function: Callable[[State, Tables], Result], state: State, tables: Tables, compile: bool, identity: object
 ) -> Callable[[], Result]:
-    """A call that applies `function` to these very tensors. `identity` tells its code from another's."""
+    """A call that applies `function` to these very tensors. `identity` tells its code from another's.
+
+    Compiled code is used only if it agrees with `function`, which must therefore draw no random numbers.
+    """
+    plain = partial(function, state, tables)
     if not compile:
-        return partial(function, state, tables)
+        return plain
     tensors, layout = tree_flatten((state, tables))
-    key = (identity, str(layout), *((tensor.shape, tensor.dtype, tensor.device) for tensor in tensors))
+    key = (identity, str(layout), *((each.shape, each.stride(), each.dtype, each.device) for each in tensors))
 
     def flat_function(*flat: torch.Tensor) -> object:
-        return function(*tree_unflatten(flat, layout)) or ()
+        result = function(*tree_unflatten(flat, layout))
+        return () if result is None else result
 
     if key not in _compiled:
-        _compiled[key] = _compile(flat_function, tensors, state)
+        _compiled[key] = _compile_and_check(flat_function, tensors, state)
     fast = _compiled[key]
-    return partial(fast, *tensors) if fast else partial(function, state, tables)
+    return partial(fast, *tensors) if fast else plain
 
 
-def _compile(function: Callable[..., object], tensors: list[Any], state: State) -> Callable[..., Any] | None:
-    # These take seconds to import. Tracing once, instead of through Dynamo, spares every call its guards.
-    from torch import _inductor
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it remarks on a missing GPU
+def _compile_and_check(
+    function: Callable[..., object], tensors: list[Any], state: State
+) -> Callable[..., Any] | None:
     try:
-        graph = make_fx(function, tracing_mode="fake")(*tensors)
-        fast = _inductor.compile(graph, tensors, options=_OPTIONS)
-        _try_out(partial(fast, *tensors), state)  # a GPU's kernels are tuned at their first call
-        return fast
+        graph, fast = compile_flat(function, tensors)
+        agrees = agreement.but_for_rounding(
+            partial(fast, *tensors), partial(function, *tensors), state, _has_half_precision(graph)
+        )
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # no C++ compiler, say, or a user's rule that branches on its values
         _warn("compiling", error)
         return None
+    if not agrees:
+        _warn("compiling", "the compiled code's results differ from the uncompiled code's")
+        return None
+    return fast
+
+
+def compile_flat(
+    function: Callable[..., object], tensors: list[Any]
+) -> tuple[torch.fx.GraphModule, Callable[..., Any]]:
+    """The graph of a function of tensors like these, and its compiled code. They may be fake tensors."""
+    # These take seconds to import. Tracing once, instead of through Dynamo, spares every call its guards.
+    from torch import _inductor
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it remarks on a missing GPU
+    graph = make_fx(function, tracing_mode="fake")(*tensors)
+    return graph, _inductor.compile(graph, tensors, options=_GPU_OPTIONS if tensors[0].is_cuda else _OPTIONS)
+
+
+def _has_half_precision(graph: torch.fx.GraphModule) -> bool:
+    values = tree_leaves([node.meta.get("val") for node in graph.graph.nodes])
+    return any(torch.is_tensor(value) and value.dtype in (torch.bfloat16, torch.float16) for value in values)
 
 
 def replayed(call: Call, state: State) -> Call:
@@ -67,9 +99,10 @@ def replayed(call: Call, state: State) -> Call:
         return call
     graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        _try_out(call, state)  # libraries set themselves up at their first call, which capture does not allow
+    with torch.cuda.stream(side), agreement.restoring(state):
+        call()  # libraries set themselves up at their first call, which capture does not allow
     torch.cuda.current_stream().wait_stream(side)
+    gc.collect()  # an earlier pack's graph must not be freed in the middle of the capture
     try:
         with torch.cuda.stream(side), torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
             call()
@@ -83,23 +116,10 @@ def replayed(call: Call, state: State) -> Call:
 
 def checked(replay: Call, plain: Call, state: State) -> Call:
     """`replay`, if two steps of it change `state` as two plain ones do; else `plain`. `state` is restored."""
-    pairs = zip(_try_out(replay, state), _try_out(plain, state), strict=True)
-    if all(torch.allclose(got, wanted, rtol=1e-5, atol=1e-8, equal_nan=True) for got, wanted in pairs):
+    if agreement.over_two_calls(replay, plain, state):
         return replay
     _warn("CUDA graphs", "a replayed step differs from a plain one")
     return plain
-
-
-def _try_out(call: Call, state: State) -> list[torch.Tensor]:
-    tensors = tree_leaves(state)
-    before = [tensor.clone() for tensor in tensors]
-    try:
-        call()
-        call()
-        return [tensor.clone() for tensor in tensors]
-    finally:
-        for tensor, old in zip(tensors, before, strict=True):
-            tensor.copy_(old)
 
 
 def _warn(without: str, reason: object) -> None:
