@@ -48,9 +48,41 @@ def dense(weight: Tensor, bias: Tensor, x: Tensor) -> tuple[Tensor, Backward]:
 def conv_pool(weight: Tensor, bias: Tensor, x: Tensor) -> tuple[Tensor, Backward]:
     """A 5×5 convolution of x [G, channels, height, width, B], then 2×2 max-pooling.
 
-    weight is [R, out, channels·25] and bias [R, out, 1]. Each row of the output is one product, small enough
-    for a core's cache. Pooling commutes with adding the bias, which therefore comes last.
+    weight is [R, out, channels·25] and bias [R, out, 1]. Pooling commutes with adding the bias, which
+    therefore comes last.
     """
+    # In float32 there are no tensor cores to make up for the kernels' padded products.
+    if x.is_cuda and x.dtype == torch.bfloat16 and _is_being_compiled():
+        return conv_pool_by_kernels(weight, bias, x)
+    return conv_pool_by_products(weight, bias, x)
+
+
+def _is_being_compiled() -> bool:
+    """Uncompiled code does without Triton: compiled code is checked against it, and falls back on it."""
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    return get_proxy_mode() is not None
+
+
+def conv_pool_by_kernels(weight: Tensor, bias: Tensor, x: Tensor) -> tuple[Tensor, Backward]:
+    """For a GPU, where writing the patches out would take longer than multiplying them."""
+    from trimsgd.train.fused import gpu_convolution  # needs Triton
+
+    pooled, winners = gpu_convolution.convolve_and_pool(weight, x, KERNEL)
+    height, width = x.shape[2:4]
+
+    def pull(dy: Tensor) -> Pullback:
+        return Pullback(
+            gpu_convolution.weight_gradient(dy, winners, x, KERNEL),
+            dy.flatten(2).sum(-1, keepdim=True, dtype=bias.dtype),
+            lambda: gpu_convolution.input_gradient(dy, winners, weight, KERNEL, height, width),
+        )
+
+    return pooled + bias[..., None, None], pull
+
+
+def conv_pool_by_products(weight: Tensor, bias: Tensor, x: Tensor) -> tuple[Tensor, Backward]:
+    """Each row of the output is one product, small enough for a core's cache."""
     groups, channels, _, width, batch = x.shape
     rows, columns = ((size - KERNEL + 1) // 2 * 2 for size in x.shape[2:4])
     kernels = weight.view(groups, -1, channels, KERNEL, KERNEL)
