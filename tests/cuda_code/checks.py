@@ -1,4 +1,4 @@
-"""What is asked of a case. Each of these runs in a process of `on_card`, and takes packs on any route."""
+"""What is asked of a case. These run in a process of `on_card`, for any route that has `.packed`."""
 
 import warnings
 from dataclasses import replace
@@ -7,15 +7,7 @@ import torch
 
 from small import alone, start_of, vectors
 from trimsgd.train.probe.brief import trained
-from trimsgd.train.resident import Resident
 from trimsgd.train.training import Training
-
-
-def like_mnist():
-    """Data of that size without values, so that a pack of any size takes no memory."""
-    x = torch.empty(60_000, 1, 28, 28, dtype=torch.uint8, device="meta")
-    y = torch.empty(60_000, dtype=torch.long, device="meta")
-    return Resident(x, y, x[:10_000], y[:10_000], 10)
 
 
 def launches(pack, data, method="step"):

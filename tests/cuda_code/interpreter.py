@@ -1,14 +1,17 @@
 """Running the CUDA code on CPU tensors, in Triton's interpreter. Products and sorting go to PyTorch."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 import torch
 import triton.language as tl
+from torch._inductor.runtime.hints import TRITON_MAX_BLOCK
 from triton.runtime import interpreter
 
 from cuda_code import pretence
 from trimsgd.train.fused import engine
 
-_LARGEST_BLOCK = 4096  # Inductor's masks hold for blocks up to this size
 _LIBDEVICE = {
     "exp": np.exp,
     "expm1": np.expm1,
@@ -32,12 +35,18 @@ def install():
     for name, function in _LIBDEVICE.items():  # the interpreter cannot call CUDA's library
         setattr(tl.extra.libdevice, name, _elementwise(function))
     _teach_bfloat16()
+    np.seterr(all="ignore")  # the lanes that a mask leaves out hold anything
+    builder = interpreter.interpreter_builder
+    builder.options = replace(builder.options, sanitize_overflow=False)  # it would take half of the time
 
 
 def _launcher(kernel):
+    """Each block is a pass through Python, so the blocks are made as wide as the kernel allows."""
     blocks = kernel.configs[0].kwargs
-    if blocks.keys() == {"XBLOCK"} and not kernel.inductor_meta["num_reduction"]:
-        blocks["XBLOCK"] = min(kernel.size_hints["x"], _LARGEST_BLOCK)  # each block is a pass through Python
+    if "XBLOCK" in blocks:
+        others = math.prod(size for axis, size in kernel.size_hints.items() if axis != "x")
+        room = max(1, tl.TRITON_MAX_TENSOR_NUMEL // others)
+        blocks["XBLOCK"] = min(kernel.size_hints["x"], TRITON_MAX_BLOCK["X"], room)
     return kernel.run
 
 

@@ -145,7 +145,9 @@ def _backward_to_weight(
             pixels = _pixels(taps, cell, corner, SIDE, HEIGHT, WIDTH, COLUMNS)
             patches = tl.load(x + pixels * BATCH + examples[:, None], patches_inside, 0.0)
             total = tl.dot(slopes, patches, total, input_precision="ieee")
-    tl.store(gradient + ((run * PARTS + part) * OUT + outs) * TAPS + taps, total, (outs < OUT) & (taps < TAPS))
+    tl.store(
+        gradient + ((run * PARTS + part) * OUT + outs) * TAPS + taps, total, (outs < OUT) & (taps < TAPS)
+    )
 
 
 @triton.jit
@@ -167,7 +169,9 @@ def _empty_inputs(dy: Tensor, winners: Tensor, by_tap: Tensor, side: int, height
 
 
 @opaque(_CONTIGUOUS, shape_of=_empty_inputs)
-def _input_gradient(dy: Tensor, winners: Tensor, by_tap: Tensor, side: int, height: int, width: int) -> Tensor:
+def _input_gradient(
+    dy: Tensor, winners: Tensor, by_tap: Tensor, side: int, height: int, width: int
+) -> Tensor:
     gradient = _empty_inputs(dy, winners, by_tap, side, height, width)
     runs, channels, _, _, batch = gradient.shape
     out_block, channel_block, batch_block = _block(dy.shape[1], 64), _block(channels, 32), _block(batch, 128)
@@ -224,7 +228,9 @@ def _backward_to_input(
             right = columns - (cell_column * 2 + corner % 2)
             is_tap = (channels < CHANNELS) & (down >= 0) & (down < SIDE) & (right >= 0) & (right < SIDE)
             taps = (channels * SIDE + down) * SIDE + right
-            matrix = tl.load(by_tap + taps * PADDED_OUT + outs[None, :], is_tap & (outs[None, :] < PADDED_OUT), 0.0)
+            matrix = tl.load(
+                by_tap + taps * PADDED_OUT + outs[None, :], is_tap & (outs[None, :] < PADDED_OUT), 0.0
+            )
             total = tl.dot(matrix, slopes, total, input_precision="ieee")
 
     pixels = ((run * CHANNELS + channels) * HEIGHT + rows) * WIDTH + columns
