@@ -13,7 +13,7 @@ OF_LENET = [(4, 2, 1, 20, 28, 28, 128), (4, 4, 20, 50, 12, 12, 128)]
 
 
 def assert_kernels_follow_pytorch(sizes, precision, device="cpu"):
-    """With only -1, 0 and 1 among the values, every sum is exact even in bfloat16, and many maxima are tied."""
+    """With values of -1, 0 and 1, every sum is exact even in bfloat16, and many maxima are tied."""
     runs, groups, channels, out, height, width, batch = sizes
     generator = torch.Generator().manual_seed(0)
 

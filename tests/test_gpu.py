@@ -12,7 +12,6 @@ from trimsgd import devices
 from trimsgd.train.probe.brief import trained
 from trimsgd.train.training import Training
 
-
 pytestmark = pytest.mark.filterwarnings("error:Training without")
 
 

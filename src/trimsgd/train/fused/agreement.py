@@ -13,7 +13,7 @@ from trimsgd.train.fused.step import State
 
 Call = Callable[[], object]
 
-# The gaps allowed, as shares of what a call changes. In 16 bits, rounding may trim another example of a batch.
+# The gaps allowed, as shares of what a call changes. In 16 bits, rounding may change what gets trimmed.
 _FULL_PRECISION_GAP, _HALF_PRECISION_GAP = 0.05, 0.5
 
 
@@ -41,7 +41,7 @@ def but_for_rounding(compiled: Call, plain: Call, state: State, half_precision: 
             wanted_result, wanted = _copy(plain()), _copy(state)
         nothing = tree_map_only(Tensor, torch.zeros_like, wanted_result)
         parts = [*zip(got, wanted, state, strict=True), (got_result, wanted_result, nothing)]
-        return all(_are_near(*map(_tensors, part), share) for part in parts)
+        return all(_are_near(mine, theirs, start, share) for mine, theirs, start in parts)
 
 
 @contextmanager
@@ -67,8 +67,9 @@ def _disturb(state: State) -> None:
             tensor.addcmul_(tensor, uniforms, value=0.1).add_(uniforms, alpha=1e-4)
 
 
-def _are_near(got: list[Tensor], wanted: list[Tensor], start: list[Tensor], share: float) -> bool:
+def _are_near(got_part: object, wanted_part: object, start_part: object, share: float) -> bool:
     """Whether each tensor has ended where it should, within that share of the way from its start."""
+    got, wanted, start = _tensors(got_part), _tensors(wanted_part), _tensors(start_part)
     if not wanted:
         return not got
     ways = [_size(end.float() - begin.float(), end) for end, begin in zip(wanted, start, strict=True)]

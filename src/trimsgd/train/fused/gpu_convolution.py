@@ -1,6 +1,6 @@
 """A pooled convolution and its gradients as Triton kernels, which store neither patches nor unpooled values.
 
-Inputs are [G, CHANNELS, HEIGHT, WIDTH, BATCH] and pooled outputs [R, OUT, ROWS, COLUMNS, BATCH]. A cell is one
+Inputs are [G, CHANNELS, HEIGHT, WIDTH, BATCH] and pooled outputs [R, OUT, ROWS, COLUMNS, BATCH]. A cell is a
 2×2 window of the pooling. Its corners are numbered row by row, and `winners` holds the one with the maximum.
 A weight's row has a tap for each channel and place in the SIDE × SIDE kernel.
 
@@ -29,7 +29,7 @@ def _empty_outputs(weight: Tensor, x: Tensor, side: int) -> tuple[Tensor, Tensor
     return x.new_empty(shape), x.new_empty(shape, dtype=torch.int8)
 
 
-@opaque(_CONTIGUOUS, shape_of=_empty_outputs)
+@opaque(_CONTIGUOUS, shape_of=_empty_outputs)  # type: ignore[arg-type]
 def convolve_and_pool(weight: Tensor, x: Tensor, side: int) -> tuple[Tensor, Tensor]:
     """For a weight [R, OUT, taps]: the pooled outputs, and the winners."""
     pooled, winners = _empty_outputs(weight, x, side)
