@@ -1,6 +1,7 @@
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 
 import trimsgd
 from command import finish, packs, rows, space_file, start, study, untimed, wait_for
-from test_recovery import flawed_space
+from test_recovery import flawed_space, start_with_frequent_checkpoints, steps_taken
 
 distributed = pytest.importorskip("distributed")
 
@@ -70,6 +71,29 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_table(tmp_path, cluster):
     assert len(packs(tmp_path / "dask")) < len(packs(tmp_path / "local"))
     assert "on 2 ×" in finish(process)
     assert untimed(rows(tmp_path / "dask", "table.csv")) == untimed(rows(tmp_path / "local", "table.csv"))
+
+
+def test_a_pack_goes_on_from_its_checkpoint_on_another_worker_and_stops_with_its_launch(tmp_path, cluster):
+    address, add_worker, _ = cluster
+    doomed = add_worker()
+    joined(address, 1)
+    (tmp_path / "slow").touch()
+    space = flawed_space(tmp_path, "{slow: {rule: 'flawed.py:Slow', lr: 0.05}}", epochs=10_000)
+    process = start_with_frequent_checkpoints(space, "--root", tmp_path, "--scheduler", address)
+    wait_for(lambda: 60 in steps_taken(tmp_path))
+    add_worker()
+    joined(address, 2)
+    wait_for(lambda: list(tmp_path.glob("checkpoints/*/*.pt")))
+    doomed.kill()
+    doomed.wait()
+    (tmp_path / "steps").unlink()
+    wait_for(lambda: len(steps_taken(tmp_path)) > 30)
+    assert min(steps_taken(tmp_path)) > 11
+
+    process.kill()
+    finish(process, status=-signal.SIGKILL)
+    with distributed.Client(address) as client:
+        wait_for(lambda: not any(client.run(lambda dask_worker: len(dask_worker.state.executing)).values()))
 
 
 def test_a_worker_with_other_code_is_refused_and_a_later_one_joins(tmp_path, cluster):

@@ -1,12 +1,16 @@
 import os
 import resource
 import signal
+import subprocess
+import sys
 
 import psutil
 import pytest
 
 import kills
 from command import alive, finish, launch, packs, rows, space_file, start, study, untimed, wait_for, workers
+from study.run import coordinator
+from study.run.orders import Intervals
 from study.store.ledger import Ledger
 
 FLAWED = """\
@@ -57,6 +61,19 @@ class Hungry(SGD):
         if len(w) > 2:
             raise torch.OutOfMemoryError("CUDA out of memory")
         super().update(w, g, state, c)
+
+class Swells(torch.optim.SGD):
+    steps = 0
+    def step(self):
+        self.steps += 1
+        with (HERE / "steps").open("a") as log:
+            print(self.steps, file=log)
+        if self.steps == 34 and not (HERE / "swollen").exists():
+            (HERE / "swollen").touch()
+            raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")
+        if self.steps == 22:
+            time.sleep(0.05)
+        super().step()
 
 class Unlucky(torch.optim.SGD):
     steps = 0
@@ -125,6 +142,20 @@ def test_a_killed_launch_ends_like_an_undisturbed_one(tmp_path, search, blow):
         assert untimed(rows(root, file)) == untimed(rows(tmp_path / "calm", file))
 
 
+def start_with_frequent_checkpoints(*arguments):
+    program = (
+        "from study import cli; from study.run import coordinator, orders;"
+        "coordinator.INTERVALS[False] = orders.Intervals(0, 0); cli.main()"
+    )
+    command = [sys.executable, "-c", program, "launch", "--no-tracking", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def steps_taken(folder):
+    log = folder / "steps"
+    return list(map(int, log.read_text().split())) if log.exists() else []
+
+
 def line_of(comment):
     return next(number for number, line in enumerate(FLAWED.splitlines(), 1) if line.endswith(comment))
 
@@ -140,11 +171,11 @@ def test_a_pack_that_keeps_failing_is_reported_while_the_rest_go_on(tmp_path):
 
 
 def test_an_interrupted_pack_goes_on_from_its_checkpoint_even_after_another_launch(tmp_path):
-    space = flawed_space(tmp_path, "{slow: {rule: 'flawed.py:Slow', lr: 0.05, momentum: 0.9}}", epochs=60)
+    space = flawed_space(tmp_path, "{slow: {rule: 'flawed.py:Slow', lr: 0.05, momentum: 0.9}}", epochs=30)
     log, root = tmp_path / "steps", tmp_path / "root"
     (tmp_path / "slow").touch()
-    process = start("launch", "--no-tracking", space, "--root", root)
-    wait_for(lambda: log.exists() and "510" in log.read_text().split())  # past five seconds of training
+    process = start_with_frequent_checkpoints(space, "--root", root)
+    wait_for(lambda: 60 in steps_taken(tmp_path) and list(root.glob("checkpoints/*/*.pt")))
     process.terminate()
     finish(process, status=130)
     (tmp_path / "slow").unlink()
@@ -152,8 +183,8 @@ def test_an_interrupted_pack_goes_on_from_its_checkpoint_even_after_another_laun
 
     log.unlink()
     launch(space, "--root", root)
-    steps = set(map(int, log.read_text().split()))
-    assert 660 in steps
+    steps = steps_taken(tmp_path)
+    assert 330 in steps
     assert 20 not in steps  # beyond the try-out, and before the checkpoint
     assert not list(root.glob("checkpoints/*/*"))
     launch(space, "--root", tmp_path / "calm")
@@ -199,6 +230,24 @@ def test_a_pack_too_large_for_memory_is_halved(tmp_path):
     output = launch(space, "--root", tmp_path, "--pack-size", 4, "--workers", 1, "--set", "seeds=6")
     assert output.count("A pack of 4 runs") == 2  # those that were under way; later ones start halved
     assert [run["status"] for run in rows(tmp_path, "runs.csv")] == ["finished"] * 24
+
+
+def test_the_halves_of_a_pack_go_on_from_its_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setitem(coordinator.INTERVALS, False, Intervals(0, 0))
+    rule = "{rule: 'flawed.py:Swells', lr: [0.01, 0.02], momentum: 0.9}"
+    arguments = (flawed_space(tmp_path, f"{{swells: {rule}}}", epochs=4), "--pack-size", 2, "--root")
+    assert "A pack of 2 runs" in launch(*arguments, tmp_path / "halved")
+    steps = steps_taken(tmp_path)
+    after_halving = steps[steps.index(34) + 1 :]
+    assert min(after_halving) > 11
+    assert after_halving.count(44) == 2
+    assert not list(tmp_path.glob("halved/checkpoints/*/*"))
+    launch(*arguments, tmp_path / "whole")
+    halved, whole = (
+        [float(run["mean_test_loss"]) for run in rows(tmp_path / root, "runs.csv")]
+        for root in ("halved", "whole")
+    )
+    assert halved == pytest.approx(whole, rel=1e-3)
 
 
 def test_a_broken_worker_is_set_aside_and_costs_no_run(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import race_clock
 from command import space_file
 from study.run.lanes import lanes
 from study.search import racing
@@ -126,6 +127,17 @@ def test_a_race_finds_the_winner_with_a_quarter_of_the_runs(tmp_path, select_on)
     assert sum(run.stage == ("search" if select_on == "test" else "final") for run in winner.runs) == 10
     assert {trial.state for trial in trials if trial is not winner} == {"pruned"}
     assert replay(plan, Ledger(tmp_path), plan.space.cells())[0].trials == trials
+
+
+@pytest.mark.parametrize("select_on", ["validation", "test"])
+def test_guessing_ends_a_close_race_sooner_and_leaves_no_trace(tmp_path, select_on):
+    def race(name, workers, guessing):
+        return race_clock.race(tmp_path / name, workers, 0.05, 1, select_on, guessing)
+
+    waiting, guessing, crowd = race("waiting", 2, False), race("guessing", 2, True), race("crowd", 7, True)
+    assert waiting.trials == guessing.trials == crowd.trials
+    assert waiting.packs == guessing.packs == crowd.packs
+    assert guessing.seconds < 0.95 * waiting.seconds
 
 
 def test_dropped_trials_return_when_the_leader_diverges_late(tmp_path):

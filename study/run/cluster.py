@@ -12,9 +12,10 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from study.run.data_loading import load_split
+from study.run.news import Line, Mailbox, News
 from study.run.orders import Order, SplitSource, Stall
 from study.store.provenance import code_fingerprint
 from trimsgd.errors import Failure, InputError
@@ -69,9 +70,10 @@ class ClusterExecutor:
         self._resource = f"study-{fingerprint(repr(required), device)[:12]}"
         self._orders = self._client.get_executor(resources={self._resource: 1}, pure=False)
         self._verdicts: dict[tuple[str, str], Hardware | str] = {}  # by a worker's address and folder
-        self._pinned: dict[Future[Any], Set[str]] = {}  # orders that only some workers may take
+        self._pinned: dict[Future[Any], Set[str]] = {}  # orders that only some workers may take or go on with
         self._stalls: list[Stall] = []
         self._futures: dict[str, Future[Any]] = {}  # the orders under way, by a ticket that a worker can name
+        self._mailboxes: dict[str, Mailbox] = {}  # likewise
         self._judged, self._closing = threading.Event(), threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
 
@@ -89,17 +91,26 @@ class ClusterExecutor:
         self._check_connection()
         return max(1, len(self._admitted()))
 
-    def submit(self, order: Order, avoid: Set[str] = frozenset()) -> "Future[Any]":
+    def sharers(self, megabytes: float) -> int:
+        return 1  # the user has started the processes
+
+    def submit(
+        self, order: Order, avoid: Set[str] = frozenset(), mailbox: Mailbox | None = None, sharers: int = 1
+    ) -> "Future[Any]":
         self._check_connection()
         wanted = self._admitted().keys() - avoid if avoid else set()
         ticket = uuid.uuid4().hex
+        self._mailboxes[ticket] = mailbox or Mailbox()
         future = self._futures[ticket] = self._orders.submit(
             _work, order, self._device, ticket, workers=wanted or None
         )
-        future.add_done_callback(lambda _: self._futures.pop(ticket))
+        future.add_done_callback(lambda _: self._forget(ticket))
         if wanted:
             self._pinned[future] = wanted
         return future
+
+    def abandon(self, future: "Future[Any]") -> None:
+        future.cancel()
 
     def stalls(self) -> list[Stall]:
         return self._stalls
@@ -109,6 +120,9 @@ class ClusterExecutor:
         with suppress(TimeoutError):
             self._client.close(timeout=3)
         self._logger.setLevel(self._level)
+
+    def _forget(self, ticket: str) -> None:
+        del self._futures[ticket], self._mailboxes[ticket]
 
     def _check_connection(self) -> None:
         while self._client.status == "connecting":  # until Dask's own time limit
@@ -131,6 +145,21 @@ class ClusterExecutor:
                 logging.getLogger(__name__).debug("Could not look at the workers: %s", error)
             if self._closing.wait(1):
                 return
+
+    def _listen(self, name: tuple[str, str]) -> None:
+        """Fetch one worker's news for as long as it is there. A silent worker thus holds up no other's."""
+        address, _ = name
+        while not self._closing.wait(1) and name in self._verdicts:
+            try:
+                found = self._client.run(_news, list(self._mailboxes), workers=[address])[address]
+            except Exception as error:  # it may leave at any moment
+                logging.getLogger(__name__).debug("Could not reach %s: %s", address, error)
+                continue
+            for ticket, news in found:
+                with suppress(KeyError):  # the order has just ended
+                    self._mailboxes[ticket].put(news)
+                    # If this worker left, Dask would start the order again from where it first began.
+                    self._pinned[self._futures[ticket]] = {address}
 
     def _find_stalls(self, workers: dict[str, Any]) -> Iterator[Stall]:
         for address in self._admitted().keys() & workers.keys():
@@ -167,12 +196,14 @@ class ClusterExecutor:
                     self._warn(f"Worker {address} is refused: {verdict}")
                 verdicts[present[address]] = verdict
         self._verdicts = verdicts
+        for address in self._admitted().keys() & new:
+            threading.Thread(target=self._listen, args=[present[address]], daemon=True).start()
         if verdicts:
             self._judged.set()
         for future, wanted in list(self._pinned.items()):
             if future.done() or not wanted & workers.keys():
                 del self._pinned[future]
-                future.cancel()  # else it would wait for ever; the coordinator tries it again
+                future.cancel()  # the coordinator tries it again, from its last checkpoint
 
 
 async def _examine(required: Requirements, device: str | None, resource: str, dask_worker: Any) -> Hardware:
@@ -183,23 +214,39 @@ async def _examine(required: Requirements, device: str | None, resource: str, da
     return found
 
 
-_working: dict[str, int] = {}  # on a worker: the thread of the order under way, by its ticket
+class _UnderWay(NamedTuple):
+    thread: int
+    mailbox: Mailbox
+
+
+_working: dict[str, _UnderWay] = {}  # on a worker: the order under way, by its ticket
+_one_at_a_time = threading.Lock()  # on a worker: an earlier launch's order may still be ending its epoch
 
 
 def _work(order: Order, device: str | None, ticket: str) -> Any:
-    name = import_module("distributed").get_worker().address
+    dask_worker = import_module("distributed").get_worker()
+    task = dask_worker.state.tasks[dask_worker.get_current_task()]
     worker = import_module("study.run.worker")
-    pulse.beat(pulse.LONG)
-    _working[ticket] = threading.get_ident()
-    try:
-        return worker.work(order, device, name)
-    finally:
-        del _working[ticket]
+    mailbox = Mailbox()
+    line = Line(mailbox.put, lambda: task.state == "cancelled")  # as it also is once its client has gone
+    with _one_at_a_time:
+        pulse.beat(pulse.LONG)
+        _working[ticket] = _UnderWay(threading.get_ident(), mailbox)
+        try:
+            return worker.work(order, device, dask_worker.address, line)
+        finally:
+            del _working[ticket]
+
+
+def _news(tickets: list[str]) -> list[tuple[str, News]]:
+    """On a worker: what is new of those orders."""
+    asked = [(ticket, order) for ticket, order in list(_working.items()) if ticket in tickets]
+    return [(ticket, news) for ticket, order in asked for news in order.mailbox.take()]
 
 
 def _overdue() -> tuple[str, str] | None:
     """On a worker: the ticket of an order whose sign of life is overdue, and where it is."""
-    for ticket, thread in list(_working.items()):
+    for ticket, (thread, _) in list(_working.items()):
         if pulse.deadline[0] < time.time():
             stack = traceback.extract_stack(sys._current_frames()[thread])
             last = ([frame for frame in stack if is_users(frame.filename)] or stack)[-1]

@@ -18,6 +18,7 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 
 from study.run import worker
+from study.run.news import Line
 from trimsgd.errors import Failure, InputError
 from trimsgd.train import pulse
 
@@ -86,14 +87,22 @@ def _end(pid: int) -> int:
 
 
 def _serve(pipe: Connection) -> None:
-    """A worker's life. It takes on the launch's surroundings, then calls functions of `worker` by name."""
+    """A worker's life. It takes on the launch's surroundings, then calls functions of `worker` by name.
+
+    All that can come during a call is None, which abandons it.
+    """
     folder, environment, sys.path[:] = pipe.recv()
     os.chdir(folder)
     del sys.argv[1:]  # a user's file may parse them
     os.environ.clear()
     os.environ.update(environment)
     while True:
-        function, arguments = pipe.recv()
+        call = pipe.recv()
+        if call is None:
+            continue
+        function, arguments = call
+        if function == "work":
+            arguments += (Line(pipe.send, pipe.poll),)
         try:
             answer = getattr(worker, function)(*arguments)
         except (InputError, Failure) as error:

@@ -33,6 +33,17 @@ class Lane:
                 break
         self.packs = packing.packs(self.plan, [needs[0] for needs in self.waiting.values()])
 
+    def likely_needs(self) -> list[Need]:
+        """Runs that a race is likely to ask for later, each in a pack of its own; the likeliest first."""
+        searches = [search for search in self.searches if not search.done]
+        guesses = [guess for search in searches for guess in search.guesses()]
+        return [
+            need
+            for _, field, need in sorted(guesses, key=lambda guess: guess.doubt)
+            if need.run.key not in self.waiting
+            and packing.trains_alone(self.plan, need, field * len(searches))
+        ]
+
     def end(self, key: str, failed: bool = False) -> list[Need]:
         """Take a run off the round, and return those who waited for it. A failed run stalls their cells."""
         if failed:

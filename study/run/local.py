@@ -1,31 +1,45 @@
-"""Workers as processes on this machine, one per core or GPU."""
+"""Workers as processes on this machine, one per core or GPU, and more on a GPU whose runs cannot pack."""
 
+import functools
 import threading
 from collections.abc import Set
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
-from itertools import cycle, islice, takewhile
+from dataclasses import dataclass, field
+from itertools import cycle, islice
 from typing import Any
 
 import psutil
 
-from study.run.orders import Order, OutOfMemory, Stall, WorkerFailure
+from study.run import sizes
+from study.run.news import Mailbox
+from study.run.orders import Abandoned, Order, OutOfMemory, Stall, WorkerFailure
 from study.run.processes import FORK_SERVER, WorkerProcess
+from study.run.seats import Claim, Seat, Seats
 from trimsgd.errors import Failure
 from trimsgd.hardware import Hardware
 
 
+@dataclass
+class _Errand:
+    """An order that is queued or, with a `seat`, under way."""
+
+    order: Order
+    claim: Claim
+    mailbox: Mailbox | None
+    seat: Seat | None = None
+    abandoned: threading.Event = field(default_factory=threading.Event)
+
+
 class LocalExecutor:
-    """A thread for each worker waits for its answers."""
+    """A thread for each process waits for its answers."""
 
     def __init__(self, device: str | None, workers: int | None) -> None:
         self._device, self._count = device, workers
-        self._workers: dict[str, WorkerProcess] = {}
-        self._busy: dict[str, Order] = {}
-        self._futures: dict[int, Future[Any]] = {}  # by the id of an order that is queued or under way
-        self._waiting: dict[int, dict[str, str]] = {}  # by the id of an order, the workers that may take it
-        self._stalled: dict[str, Stall] = {}
-        self._freed = threading.Condition()
+        self._processes: dict[Seat, WorkerProcess] = {}
+        self._errands: dict[Future[Any], _Errand] = {}
+        self._stalled: dict[Seat, Stall] = {}
+        self._lock = threading.Lock()
         self._hardware: Hardware | None = None
         self._threads: ThreadPoolExecutor | None = None
         self._closed = False
@@ -41,70 +55,105 @@ class LocalExecutor:
     def size(self) -> int:
         return self._count or self.hardware().count
 
-    def submit(self, order: Order, avoid: Set[str] = frozenset()) -> "Future[Any]":
-        if self._threads is None:
-            self._threads = ThreadPoolExecutor(2 * self.size())  # one that waits must not idle a worker
-        names = enumerate(islice(cycle(self.hardware().devices), self.size()), 1)
-        devices = {f"{number} ({device})": device for number, device in names}
-        wanted = {name: device for name, device in devices.items() if name not in avoid}
-        future = self._futures[id(order)] = self._threads.submit(self._work, order, wanted or devices)
-        future.add_done_callback(lambda _: self._futures.pop(id(order), None))
+    def sharers(self, megabytes: float) -> int:
+        hardware = self.hardware()
+        if self._count or not hardware.gpu:
+            return 1
+        return sizes.sharers(megabytes, hardware, _cores())
+
+    def submit(
+        self, order: Order, avoid: Set[str] = frozenset(), mailbox: Mailbox | None = None, sharers: int = 1
+    ) -> "Future[Any]":
+        if self._threads is None:  # they start when needed; one that waits must not idle a process
+            self._threads = ThreadPoolExecutor(2 * self.size() * sizes.MOST_SHARERS)
+        wanted = [worker for worker in self._devices if worker not in avoid]
+        errand = _Errand(order, Claim(wanted or list(self._devices), sharers), mailbox)
+        self._seats.join(errand.claim)
+        future = self._threads.submit(self._work, errand)
+        self._errands[future] = errand
+        future.add_done_callback(self._forget)
         return future
+
+    def abandon(self, future: "Future[Any]") -> None:
+        if errand := self._errands.get(future):
+            errand.abandoned.set()
+            self._seats.withdraw(errand.claim)
 
     def stalls(self) -> list[Stall]:
         stalled = {}
-        for name, order in list(self._busy.items()):
+        for future, errand in self._errands.copy().items():
             with suppress(KeyError, ValueError, OSError, psutil.Error):  # it may end at any moment
-                worker = self._workers[name]
-                if worker.is_overdue():
-                    stalled[name] = self._stalled.get(name) or Stall(
-                        name, self._futures[id(order)], worker.whereabouts()
-                    )
+                if (seat := errand.seat) and (process := self._processes[seat]).is_overdue():
+                    known = self._stalled.get(seat)
+                    stalled[seat] = known or Stall(seat.worker, future, process.whereabouts())
         self._stalled = stalled
         return list(stalled.values())
 
     def close(self) -> None:
         with self._held:
-            with self._freed:
+            with self._lock:
                 self._closed = True
-                workers = list(self._workers.values())
-            for worker in workers:
-                worker.end()
+                processes = list(self._processes.values())
+            for process in processes:
+                process.end()
             if self._threads:
                 self._threads.shutdown(cancel_futures=True)
-            while self._workers:
-                self._workers.popitem()[1].close()
+            while self._processes:
+                self._processes.popitem()[1].close()
 
-    def _work(self, order: Order, devices: dict[str, str]) -> Any:
-        """Give the order to the first of these workers that is free."""
-        with self._freed:
-            self._waiting[id(order)] = devices
-            name = min(self._freed.wait_for(lambda: self._free_for(id(order))))
-            del self._waiting[id(order)]
-            self._busy[name] = order
-            self._freed.notify_all()
+    @functools.cached_property
+    def _devices(self) -> dict[str, str]:
+        """By worker."""
+        numbered = enumerate(islice(cycle(self.hardware().devices), self.size()), 1)
+        return {f"{number} ({device})": device for number, device in numbered}
+
+    @functools.cached_property
+    def _seats(self) -> Seats:
+        return Seats(self._devices)
+
+    def _forget(self, future: "Future[Any]") -> None:
+        self._seats.withdraw(self._errands.pop(future).claim)
+
+    def _work(self, errand: _Errand) -> Any:
+        seat = errand.seat = self._seats.take(errand.claim)
+        if seat is None:
+            raise Abandoned
         try:
-            return self._worker(name).call("work", order, devices[name], name)
+            self._end_surplus(seat, errand.claim.sharers)
+            arguments = (errand.order, self._devices[seat.worker], seat.worker)
+            process = self._process(seat)
+            return process.call("work", *arguments, mailbox=errand.mailbox, abandoned=errand.abandoned)
         except WorkerFailure as error:
-            if not isinstance(error, OutOfMemory) and name in self._workers:
-                self._workers.pop(name).close()  # an error can spoil a CUDA context for good, so start afresh
+            if not isinstance(error, OutOfMemory):
+                self._end(seat)  # an error can spoil a CUDA context for good, so start afresh
             raise
         finally:
-            with self._freed:
-                del self._busy[name]
-                self._freed.notify_all()
+            errand.seat = None
+            self._seats.leave(seat)
 
-    def _free_for(self, order_id: int) -> set[str]:
-        """The idle workers that may take the order, and that no order ahead of it is waiting for."""
-        free = self._waiting[order_id].keys() - self._busy.keys()
-        for other in takewhile(lambda other: other != order_id, self._waiting):
-            free -= self._waiting[other].keys()
-        return free
+    def _end_surplus(self, seat: Seat, sharers: int) -> None:
+        """An idle process still holds a context and its data on the GPU, which a pack needs for itself."""
+        if sharers == 1:
+            for number in range(1, sizes.MOST_SHARERS):
+                self._end(Seat(seat.worker, number))
 
-    def _worker(self, name: str) -> WorkerProcess:
-        with self._freed:
+    def _process(self, seat: Seat) -> WorkerProcess:
+        with self._lock:
             if self._closed:
                 raise Failure("The launch has ended.")
-            if name not in self._workers:
-                self._workers[name] = WorkerProcess(name)
-            return self._workers[name]
+            if seat not in self._processes:
+                self._processes[seat] = WorkerProcess(seat.worker)
+            return self._processes[seat]
+
+    def _end(self, seat: Seat) -> None:
+        with self._lock:
+            process = self._processes.pop(seat, None)
+        if process:
+            process.close()
+
+
+@functools.cache
+def _cores() -> int:
+    import joblib  # slow to import, and only a GPU's plain runs need it here
+
+    return int(joblib.cpu_count(only_physical_cores=True))

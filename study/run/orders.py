@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from study.run.news import Mailbox, Spent
 from study.store.plan import Plan
 from trimsgd.data import DataSpec, HeldOut
 from trimsgd.errors import Failure
 from trimsgd.hardware import Hardware
-from trimsgd.spec import Code, Curves, Form, Outcome, Pack, Run
+from trimsgd.spec import Code, Form, Outcome, Pack, Run
 
 
 @dataclass(frozen=True)
@@ -67,17 +68,25 @@ class Probe:
     diagnose: bool
 
 
+class Intervals(NamedTuple):
+    """The seconds between two sendings of a pack's curves, and of its checkpoint. Both wait for an epoch."""
+
+    curves: float
+    checkpoint: float
+
+
 @dataclass(frozen=True)
 class Train:
-    """Train `pack` on from `checkpoint`, for at least one epoch and otherwise about `seconds`.
+    """Train `pack` to its end, sending `News` on the way. The answer is `Ended`.
 
-    The answer is `Paused` or `Ended`.
+    It goes on from `checkpoint`, which with `places` is that of a larger pack that has these runs there.
     """
 
     pack: Pack
     source: SplitSource
-    seconds: float
+    intervals: Intervals
     checkpoint: bytes | None = None
+    places: range | None = None
     keep_weights: bool = False
 
 
@@ -108,24 +117,6 @@ class Pace(NamedTuple):
 
     example: float
     diagnosis: float
-
-
-class Spent(NamedTuple):
-    """A worker's seconds on an order: in all, and without loading and compiling."""
-
-    worker: str
-    busy: float
-    working: float
-
-
-@dataclass(frozen=True)
-class Paused:
-    """The time for a stretch of training is up."""
-
-    curves: list[Curves]
-    checkpoint: bytes
-    epochs: int
-    spent: Spent
 
 
 @dataclass(frozen=True)
@@ -162,6 +153,10 @@ class OutOfMemory(WorkerFailure):
     """The pack does not fit on its GPU."""
 
 
+class Abandoned(Failure):
+    """A worker has dropped an order that nobody waits for."""
+
+
 class Stall(NamedTuple):
     """A worker that makes no headway on the order behind `future`, if that is known, and what it is doing."""
 
@@ -179,8 +174,19 @@ class Executor(Protocol):
     def size(self) -> int:
         """How many workers there are just now."""
 
-    def submit(self, order: Order, avoid: Set[str] = frozenset()) -> "Future[Any]":
-        """Queue an order for the next free worker, but none in `avoid` unless that names them all."""
+    def sharers(self, megabytes: float) -> int:
+        """How many runs of that size, each in a process of its own, should share one worker's device."""
+
+    def submit(
+        self, order: Order, avoid: Set[str] = frozenset(), mailbox: Mailbox | None = None, sharers: int = 1
+    ) -> "Future[Any]":
+        """Queue an order for the next free worker, but none in `avoid` unless that names them all.
+
+        Its news go to `mailbox`. That many `sharers`, itself included, may be on its device at once.
+        """
+
+    def abandon(self, future: "Future[Any]") -> None:
+        """Drop an order. A pack in training stops at the end of its epoch."""
 
     def stalls(self) -> list[Stall]:
         """The workers that have stalled."""

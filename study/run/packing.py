@@ -15,6 +15,7 @@ from study.search.cell import most_runs
 from study.search.needs import Need, run_of
 from study.space.schema import Cell
 from study.store.plan import Plan
+from study.store.trials import Stage
 from trimsgd.hardware import Hardware
 from trimsgd.spec import DIAGNOSED_EXAMPLES, Pack, Run, Traits
 
@@ -64,21 +65,34 @@ def pack_sizes(plan: Plan, hardware: Hardware, workers: int, earlier: dict[str, 
 
 def packs(plan: Plan, needs: Iterable[Need]) -> Iterator[Sequence[Need]]:
     """Group distinct runs. Leaving out whole packs, as a resumed launch does, leaves the others
-    as they were."""
+    as they were. The largest come first, so that the workers end a round close together."""
     kinds: dict[tuple[object, bool, Traits], list[Need]] = defaultdict(list)
+    kind_of_trial: dict[tuple[int, Stage, bool], list[Need]] = {}  # a trial's seeds are all of one kind
     for need in needs:
-        run = _run(plan, need)
-        kinds[run.pack_key, need.reported, traits_for(plan, need.trial.cell, run)].append(need)
+        trial = (id(need.trial), need.run.stage, need.reported)
+        if trial not in kind_of_trial:
+            run = _run(plan, need)
+            kind_of_trial[trial] = kinds[run.pack_key, need.reported, traits_for(plan, need.trial.cell, run)]
+        kind_of_trial[trial].append(need)
+    found: list[Sequence[Need]] = []
     for (_, _, traits), alike in kinds.items():
-        size = 1 if traits.route == "plain" else plan.pack_sizes[alike[0].trial.cell.model]
+        size = _size(plan, alike[0].trial.cell, traits)
         alike.sort(key=_seed)
-        if plan.gpu:
-            yield from _whole_seeds(alike, size)
-            continue
-        # On a CPU only a shared batch pays, and two shapes are all that has to be compiled.
-        for _, group in groupby(alike, _seed):
-            for chunk in _chunks(list(group), size):
-                yield from [chunk] if len(chunk) == size else _chunks(chunk, 1)
+        found += _whole_seeds(alike, size) if plan.gpu else _full_or_single(alike, size)
+    return iter(sorted(found, key=len, reverse=True))
+
+
+def trains_alone(plan: Plan, need: Need, of_seed: int) -> bool:
+    """Whether the run gets a pack of its own in any round that has at most that many runs of its seed."""
+    size = _size(plan, need.trial.cell, traits_for(plan, need.trial.cell, _run(plan, need)))
+    return size == 1 or (not plan.gpu and of_seed < size)
+
+
+def halves(needs: Sequence[Need]) -> tuple[Sequence[Need], Sequence[Need]]:
+    """A pack in two parts, cut between seeds if it has several, so that their runs still share batches."""
+    cuts = [place for place in range(1, len(needs)) if _seed(needs[place - 1]) != _seed(needs[place])]
+    cut = min(cuts, key=lambda place: abs(place - len(needs) / 2), default=len(needs) // 2)
+    return needs[:cut], needs[cut:]
 
 
 def describe(plan: Plan, needs: Sequence[Need]) -> Pack:
@@ -100,6 +114,17 @@ def traits_for(plan: Plan, cell: Cell, run: Run) -> Traits:
     """The cell's, but with the plain loop for a run that needs it."""
     traits = plan.traits_of(cell)
     return replace(traits, route="plain") if run.needs_plain_loop else traits
+
+
+def _size(plan: Plan, cell: Cell, traits: Traits) -> int:
+    return 1 if traits.route == "plain" else plan.pack_sizes[cell.model]
+
+
+def _full_or_single(needs: Sequence[Need], size: int) -> Iterator[Sequence[Need]]:
+    """On a CPU only a shared batch pays, and two shapes are all that has to be compiled."""
+    for _, group in groupby(needs, _seed):
+        for chunk in _chunks(list(group), size):
+            yield from [chunk] if len(chunk) == size else _chunks(chunk, 1)
 
 
 def _whole_seeds(needs: Sequence[Need], size: int) -> Iterator[Sequence[Need]]:

@@ -18,12 +18,14 @@ from typing import Any
 
 import psutil
 
+from study.run.news import Mailbox, News
 from study.run.orders import WorkerFailure
 from trimsgd.plugins.references import is_users
 from trimsgd.train import pulse
 
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from study.run.forks import main; main(int(sys.argv[1]))"
+_GLANCE_SECONDS = 0.05
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 
@@ -130,17 +132,37 @@ class WorkerProcess:
         self.ended = False
         self._pipe.send((os.getcwd(), os.environ | _ONE_THREAD, _import_path()))  # noqa: PTH109
 
-    def call(self, function: str, *arguments: object) -> Any:
-        """What that function of `study.run.worker` returns, or the error that it raises."""
+    def call(
+        self,
+        function: str,
+        *arguments: object,
+        mailbox: Mailbox | None = None,
+        abandoned: threading.Event | None = None,
+    ) -> Any:
+        """What that function of `study.run.worker` returns, or the error that it raises.
+
+        Its news go to `mailbox` meanwhile, and it is told once it is `abandoned`.
+        """
         os.pwrite(self._deadline.fileno(), struct.pack("d", time.time() + pulse.PATIENCE), 0)
         try:
             self._pipe.send((function, arguments))
-            answer = self._pipe.recv()
+            answer = self._answer(mailbox or Mailbox(), abandoned)
         except (EOFError, OSError):
             raise WorkerFailure(self._cause_of_death(), self.name) from None
         if isinstance(answer, Exception):
             raise answer
         return answer
+
+    def _answer(self, mailbox: Mailbox, abandoned: threading.Event | None) -> object:
+        while True:
+            if abandoned and abandoned.is_set():
+                self._pipe.send(None)
+                abandoned = None
+            if self._pipe.poll(_GLANCE_SECONDS):
+                message = self._pipe.recv()
+                if not isinstance(message, News):
+                    return message
+                mailbox.put(message)
 
     def end(self) -> None:
         """Kill it, wherever it is."""

@@ -8,7 +8,7 @@ from datetime import timedelta
 from statistics import median
 
 from study.run import packing
-from study.run.orders import Spent
+from study.run.news import Spent
 from study.search.cell import CellSearch, count_runs
 from study.search.needs import Need
 from study.space import size
@@ -65,7 +65,7 @@ class Progress:
             so_far = self._run_work(trial.cell) * epochs / self._plan.space.epochs
             gained += so_far - self._partly.get(run.key, 0)
             self._partly[run.key] = so_far
-        if gained > 0:  # the halves of a pack that was too large start over
+        if gained > 0:  # after a failure, a pack goes back to its checkpoint
             self._training_paces.append(spent.working / gained)
 
     def diagnosed(self, need: Need, spent: Spent) -> None:

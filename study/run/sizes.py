@@ -1,4 +1,4 @@
-"""How many runs a pack should hold."""
+"""How many runs a pack should hold, and how many that cannot pack should share a GPU."""
 
 import math
 from typing import NamedTuple
@@ -10,6 +10,9 @@ _CPU_PACK = 4
 _CPU_PACK_BELOW = 5  # a costlier model fills a core's cache on its own
 _GPU_PACK = 240
 _MNIST_PIXELS = 784
+_PROCESS_MEGABYTES = 1500  # on a GPU, a guess: a context, the libraries' kernels and a copy of the data
+
+MOST_SHARERS = 8
 
 
 class Load(NamedTuple):
@@ -43,4 +46,14 @@ def pack_size(load: Load, runs: int, hardware: Hardware, workers: int) -> int:
 def most_that_fit(load: Load, hardware: Hardware, workers: int) -> int:
     """How many runs one worker has room for on its GPU."""
     on_each_card = math.ceil(workers / hardware.count)
-    return max(1, int((hardware.free_memory >> 20) * 0.8 / on_each_card / load.megabytes))
+    return max(1, int(_usable_megabytes(hardware) / on_each_card / load.megabytes))
+
+
+def sharers(megabytes: float, hardware: Hardware, cores: int) -> int:
+    """How many processes on each GPU train a run of that size each. Every one keeps a core busy."""
+    by_memory = int(_usable_megabytes(hardware) / (_PROCESS_MEGABYTES + megabytes))
+    return max(1, min(MOST_SHARERS, cores // hardware.count, by_memory))
+
+
+def _usable_megabytes(hardware: Hardware) -> float:
+    return (hardware.free_memory >> 20) * 0.8

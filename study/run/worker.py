@@ -1,11 +1,13 @@
 """What a worker does, in whichever process it runs."""
 
 import functools
+import gc
 import math
 import os
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import closing, suppress
 from importlib import metadata
 from typing import Any
 
@@ -13,7 +15,10 @@ import joblib
 import torch
 
 from study.run import data_loading
+from study.run.courier import Courier
+from study.run.news import Line, Spent
 from study.run.orders import (
+    Abandoned,
     Diagnose,
     Diagnosed,
     Ended,
@@ -22,9 +27,7 @@ from study.run.orders import (
     Order,
     OutOfMemory,
     Pace,
-    Paused,
     Probe,
-    Spent,
     SplitSource,
     Train,
     WorkerFailure,
@@ -37,6 +40,7 @@ from trimsgd.plugins.loading import LOADER
 from trimsgd.plugins.references import users_line
 from trimsgd.spec import Form
 from trimsgd.train import pulse, timing
+from trimsgd.train.memory import is_out_of_memory
 from trimsgd.train.probe import probe
 from trimsgd.train.resident import Resident
 from trimsgd.train.training import Training
@@ -56,30 +60,51 @@ def first_device(device: str | None) -> str:
     return devices.resolve(device)[0]
 
 
-def work(order: Order, device: str | None, name: str) -> Any:
-    """Carry out an order as the worker `name`. Only `InputError`, `Replan` and `WorkerFailure` are raised."""
+def work(order: Order, device: str | None, name: str, line: Line) -> Any:
+    """Carry out an order as the worker `name`. Users' code is global, so a process takes one at a time.
+
+    Only `InputError`, `Replan`, `Abandoned` and `WorkerFailure` are raised.
+    """
     began = time.monotonic()
 
     def stopwatch(ready: float) -> Spent:
         now = time.monotonic()
         return Spent(name, now - began, now - ready)
 
+    problem: Exception
     try:
-        return _work(order, first_device(device), stopwatch)
-    except InputError as error:
-        raise InputError(str(error)) from None
-    except Replan as error:
-        raise Replan(error.files, error.obstacle) from None
+        return _work(order, first_device(device), stopwatch, line)
     except (Exception, SystemExit) as error:
-        last = traceback.extract_tb(error.__traceback__)[-1]
-        line = users_line(error) or f" ({last.filename}, line {last.lineno})"
-        kind = OutOfMemory if isinstance(error, torch.OutOfMemoryError) else WorkerFailure
-        raise kind(f"{type(error).__name__}: {error}{line}", name) from None
+        problem = _for_coordinator(error, name)  # raised here, it would keep the pack's tensors alive
     finally:
+        _free_gpu_memory()
         pulse.beat(math.inf)
+    raise problem
 
 
-def _work(order: Order, device: str, stopwatch: Stopwatch) -> object:
+def _for_coordinator(error: BaseException, name: str) -> Exception:
+    match error:
+        case InputError():
+            return InputError(str(error))
+        case Replan():
+            return Replan(error.files, error.obstacle)
+        case Abandoned():
+            return Abandoned()
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    where = users_line(error) or f" ({last.filename}, line {last.lineno})"
+    kind = OutOfMemory if is_out_of_memory(error) else WorkerFailure
+    return kind(f"{type(error).__name__}: {error}{where}", name)
+
+
+def _free_gpu_memory() -> None:
+    """The next order, or another process on the card, may need all that this one has held."""
+    if torch.cuda.is_initialized():
+        gc.collect()
+        with suppress(RuntimeError):  # a spoilt context refuses, and the order has its own error to tell
+            torch.cuda.empty_cache()
+
+
+def _work(order: Order, device: str, stopwatch: Stopwatch, line: Line) -> object:
     pulse.beat(pulse.LONG)
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
     devices.prepare(device)
@@ -92,7 +117,7 @@ def _work(order: Order, device: str, stopwatch: Stopwatch) -> object:
         case Probe(source=SplitSource() as source):
             return probe(order.runs, _resident(source, device), order.diagnose)
         case Train():
-            return _train(order, device, stopwatch)
+            return _train(order, device, stopwatch, line)
         case Diagnose():
             return _diagnose(order, _resident(order.source, device), stopwatch)
         case Estimate():
@@ -100,22 +125,20 @@ def _work(order: Order, device: str, stopwatch: Stopwatch) -> object:
     raise TypeError(order)
 
 
-def _train(order: Train, device: str, stopwatch: Stopwatch) -> Paused | Ended:
+def _train(order: Train, device: str, stopwatch: Stopwatch, line: Line) -> Ended:
     data = _resident(order.source, device)
-    training = Training(order.pack, data, order.checkpoint)
+    training = Training(order.pack, data, order.checkpoint, order.places)
     ready = time.monotonic()
-    while True:
-        epoch_began = time.monotonic()
-        training.advance()
-        if training.done:
-            files = [
-                each.to_bytes(data.form) if each and order.keep_weights else None for each in training.weights
-            ]
-            provenance = _provenance(device) | {"route": order.pack.traits.route}
-            return Ended(training.outcomes, files, provenance, stopwatch(ready))
-        after_another_epoch = stopwatch(ready).busy + (time.monotonic() - epoch_began)
-        if after_another_epoch > order.seconds and (checkpoint := training.checkpoint()):
-            return Paused(training.curves(), checkpoint, training.epoch, stopwatch(ready))
+    with closing(Courier(line.send, order.intervals)) as courier:
+        while not training.done:
+            if line.is_abandoned():
+                raise Abandoned
+            training.advance()
+            if not training.done:
+                courier.after_epoch(training, stopwatch(ready))
+    files = [each.to_bytes(data.form) if each and order.keep_weights else None for each in training.weights]
+    provenance = _provenance(device) | {"route": order.pack.traits.route}
+    return Ended(training.outcomes, files, provenance, stopwatch(ready))
 
 
 def _diagnose(order: Diagnose, data: Resident, stopwatch: Stopwatch) -> Diagnosed:
@@ -124,9 +147,9 @@ def _diagnose(order: Diagnose, data: Resident, stopwatch: Stopwatch) -> Diagnose
     ready = time.monotonic()
     try:
         measured = measure(order.run, Weights.from_bytes(order.weights)[0], data)
-    except (InputError, torch.OutOfMemoryError):
-        raise
     except Exception as error:  # no eigensolver always converges, and the run's losses are worth keeping
+        if isinstance(error, InputError) or is_out_of_memory(error):
+            raise
         return Diagnosed({}, f"{type(error).__name__}: {error}", stopwatch(ready))
     return Diagnosed(
         {name: value for name, value in measured.items() if math.isfinite(value)}, "", stopwatch(ready)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from study.search import first_format, racing
-from study.search.needs import Need, is_met
+from study.search.needs import Guess, Need, is_met
 from study.search.repeat import Repeat
 from study.space import size
 from study.space.schema import Cell, Space
@@ -44,6 +44,11 @@ class CellSearch:
     def missing(self) -> list[Need]:
         """The round's runs that have yet to be trained."""
         return [need for need in self.round if not is_met(self.plan, self.ledger, need)]
+
+    def guesses(self) -> list[Guess]:
+        """The runs that its races may ask for after this round, but for those that have finished."""
+        guesses = (guess for repeat in self._repeats for guess in repeat.guesses())
+        return [guess for guess in guesses if guess.need.run.key not in self.ledger]
 
     def advance(self) -> bool:
         """Go on to the next round, if this one's runs have all finished."""

@@ -22,6 +22,17 @@ class Need(NamedTuple):
     reported: bool = False
 
 
+class Guess(NamedTuple):
+    """A run that a later round may need, with at most `field` of its search's runs on that seed.
+
+    The less `doubt`, the likelier it is.
+    """
+
+    doubt: float
+    field: int
+    need: Need
+
+
 def held_out(plan: Plan, stage: Stage) -> HeldOut:
     """What the runs of a stage are scored on."""
     return plan.space.select_on if stage == "search" else "test"

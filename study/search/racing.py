@@ -1,7 +1,8 @@
 """Seed racing: after each seed, which trials could still win and so get another."""
 
 import math
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from importlib import import_module
 from statistics import fmean
 from typing import TypeVar
 
@@ -22,6 +23,21 @@ def field_size(trials: int, seed_number: int) -> int:
 def most_runs(trials: int, seeds: int) -> int:
     """The most runs that a race takes, unless all its leaders diverge."""
     return sum(field_size(trials, number) for number in range(1, seeds + 1))
+
+
+def outlook(
+    ranked: Sequence[Name], trials: int, had: int, seeds: int, *, finish_winner: bool
+) -> Iterator[tuple[Name, int, int, float]]:
+    """If a field that has `had` that many seeds stays so `ranked`: who gets which further seed, counted from
+    0, in how large a field, and how doubtful that is, in seeds ahead.
+
+    With `finish_winner` a leader that stays needs all its seeds, so its later ones beat a rival's next.
+    """
+    doubt_per_rank = 2.5 if finish_winner else 0.1
+    for place in range(had, seeds):
+        field = ranked[: field_size(trials, place + 1)]
+        for rank, name in enumerate(field):
+            yield name, place, len(field), place - had + rank * doubt_per_rank
 
 
 def race(
@@ -64,6 +80,11 @@ def survivors(objectives: Mapping[Name, Sequence[float]], trials: int) -> list[N
         return ranked
     margin = _margin(list(objectives.values()))
     return [name for name in ranked if means[name] - means[ranked[0]] <= margin]
+
+
+def prepare() -> None:
+    """Import what the margin needs, at a time when no worker waits for it."""
+    import_module("scipy.special")
 
 
 def _margin(table: list[Sequence[float]]) -> float:

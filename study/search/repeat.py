@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator
 from statistics import fmean, stdev
 
 from study.search import first_format, proposals, racing, refining, stratified
-from study.search.needs import FIRST_FINAL_SEED, Need, spec
+from study.search.needs import FIRST_FINAL_SEED, Guess, Need, spec
 from study.space import size
 from study.space.bounds import bounds
 from study.space.domains import Domain, Range
@@ -34,7 +34,9 @@ class Repeat:
         self._space, self._number, self._seeds = plan.space, number, seeds
         self._first_seeds = 1 if plan.space.search.race else len(seeds)
         self._refines = size.refines(plan.space, cell)
+        self._finishes_winner = self._refines or plan.space.select_on == "test"
         self.trials: list[Trial] = []
+        self._racing: tuple[list[Trial], int] = [], 0  # in a round of a race, the field and its seeds
 
     def rounds(self) -> Rounds:
         """The runs that it waits for, round by round. The next is asked for once they are in the ledger."""
@@ -44,6 +46,7 @@ class Repeat:
         yield from self._explore(domains)
         if self._space.search.race:
             yield from self._race()
+        self._racing = [], 0
         if self._refines:
             yield from self._refine()
         if winner := self._leader():
@@ -59,6 +62,23 @@ class Repeat:
                 trial.state, trial.value = "diverged", mean
             elif not self._space.search.race:
                 trial.state, trial.value = "complete", mean
+
+    def guesses(self) -> Iterator[Guess]:
+        """What the race goes on to need if its field stays in the order that the last round has left."""
+        field, had = self._racing
+        known = max(had - 1, 1)
+        scored = [trial for trial in field if all(run.key in self._ledger for run in trial.runs[:known])]
+        healthy = [trial for trial in scored if trial.state == "running"]
+        ranked = sorted(healthy, key=lambda trial: fmean(self._raced(trial, known)))
+        outlook = racing.outlook(
+            ranked, len(self.trials), had, len(self._seeds), finish_winner=self._finishes_winner
+        )
+        for trial, place, count, doubt in outlook:
+            (run,) = self._new_runs(trial, "search", self._seeds[place : place + 1])
+            yield Guess(doubt, count, Need(trial, run))
+        if ranked and not self._finishes_winner:
+            for run in self._new_runs(ranked[0], "final", self._seeds):
+                yield Guess(math.inf, 1, Need(ranked[0], run, reported=True))
 
     def _find_rate(self, domains: dict[str, Domain]) -> Generator[list[Need], None, Domain]:
         """The rates around the best one, with the other settings at their first choice or their middle.
@@ -94,6 +114,7 @@ class Repeat:
                 first = self.trials[0].settings
                 points = [point for point in points if point | {"lr": first["lr"]} != first]
             if batch := self._add(points):
+                self._racing = self.trials, self._first_seeds
                 yield from self._train(batch, self._first_seeds)
             return
         sampling = proposals.Sampling(self._plan, self._cell, self._number, domains)
@@ -125,11 +146,12 @@ class Repeat:
             lambda key: self._raced(alike[key][0]),
             len(self.trials),
             len(self._seeds),
-            finish_winner=self._refines or self._space.select_on == "test",
+            finish_winner=self._finishes_winner,
         )
         try:
             while True:
                 keys, seeds = next(rounds)
+                self._racing = [alike[key][0] for key in keys], seeds
                 yield from self._train([trial for key in keys for trial in alike[key]], seeds)
         except StopIteration as end:
             return [trial for key in end.value for trial in alike[key]]
@@ -209,20 +231,22 @@ class Repeat:
     def _runs(self, trial: Trial, stage: Stage, count: int) -> list[TrialRun]:
         """The trial's runs of that stage on this search's first `count` seeds, added where it lacks them."""
         runs = [run for run in trial.runs if run.stage == stage]
+        new = self._new_runs(trial, stage, self._seeds[len(runs) : count])
+        trial.runs += new
+        return (runs + new)[:count]
+
+    def _new_runs(self, trial: Trial, stage: Stage, seeds: range) -> list[TrialRun]:
         offset = FIRST_FINAL_SEED if stage == "final" else 0
-        for own in self._seeds[len(runs) : count]:
-            seed = offset + own
-            runs.append(TrialRun(stage, seed, fingerprint(spec(self._plan, trial, stage, seed))))
-            trial.runs.append(runs[-1])
-        return runs[:count]
+        common = spec(self._plan, trial, stage, 0)
+        return [TrialRun(stage, offset + own, fingerprint(common | {"seed": offset + own})) for own in seeds]
 
     def _objectives(self, trial: Trial) -> list[float]:
         keys = [run.key for run in trial.runs if run.stage == "search"]
         return [objective(self._plan, self._ledger, self._cell.dataset, key) for key in keys]
 
-    def _raced(self, trial: Trial) -> list[float]:
+    def _raced(self, trial: Trial, seeds: int | None = None) -> list[float]:
         about = (self._plan, self._ledger, self._cell.dataset)
-        return [first_format.raced_objective(*about, run.key) for run in trial.runs]
+        return [first_format.raced_objective(*about, run.key) for run in trial.runs[:seeds]]
 
     def _mean(self, trial: Trial) -> float:
         return fmean(self._objectives(trial))

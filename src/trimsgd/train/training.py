@@ -1,17 +1,14 @@
 """The one trainer: a pack of runs, epoch by epoch, on whichever route."""
 
-import io
 import math
 import time
 from collections.abc import Callable
 from statistics import fmean
-from typing import Any
-
-import torch
 
 from trimsgd.plugins.loading import LOADER
 from trimsgd.spec import Curves, Outcome, Pack
 from trimsgd.train import examples, pieces, pulse
+from trimsgd.train.checkpoint import Snapshot, read, read_part
 from trimsgd.train.epochs import Epochs
 from trimsgd.train.fused.whole_step import FusedStep
 from trimsgd.train.plain import PlainLoop
@@ -38,11 +35,14 @@ def train(pack: Pack, data: Resident) -> list[Outcome]:
 
 class Training:
     """A pack in training. Going on from a `checkpoint()` gives the same bits as never having stopped.
+    With `places`, the checkpoint is a larger pack's, in which this one's runs lie there.
 
     Once it is `done`, it has each run's `outcomes`, and the `weights` of those that have not diverged.
     """
 
-    def __init__(self, pack: Pack, data: Resident, checkpoint: bytes | None = None) -> None:
+    def __init__(
+        self, pack: Pack, data: Resident, checkpoint: bytes | None = None, places: range | None = None
+    ) -> None:
         pulse.beat()
         self.pack, self.data, first = pack, data, pack.runs[0]
         pieces.load_code(first)
@@ -54,7 +54,7 @@ class Training:
         self.outcomes: list[Outcome] = []
         self.weights: list[Weights | None] = []
         if checkpoint:
-            self._restore(checkpoint)
+            self._restore(checkpoint, places)
 
     @property
     def done(self) -> bool:
@@ -92,20 +92,23 @@ class Training:
             for curves in self._curves
         ]
 
-    def checkpoint(self) -> bytes | None:
-        """The state between two epochs; None if the user's code holds more than tensors and plain values."""
+    def snapshot(self) -> Snapshot | None:
+        """The state between two epochs, valid until the next; None if the user's code holds more than
+        tensors and plain values."""
         saved = self.route.save() if self.pack.traits.resumable else None
-        if saved is None:
-            return None
-        torch.save((self.epoch, self.seconds, self._curves, saved), file := io.BytesIO())
-        return file.getvalue()
+        return None if saved is None else Snapshot(self.epoch, self.seconds, self._curves, saved)
 
-    def _restore(self, checkpoint: bytes) -> None:
-        def place(storage: Any, location: str) -> Any:
-            return storage if location == "cpu" else storage.to(device=self.data.device)
+    def checkpoint(self) -> bytes | None:
+        """The same as a file's content."""
+        snapshot = self.snapshot()
+        return snapshot.to_bytes() if snapshot else None
 
-        loaded = torch.load(io.BytesIO(checkpoint), place, weights_only=True)  # it reads values, never code
-        self.epoch, self.seconds, self._curves, saved = loaded
+    def _restore(self, checkpoint: bytes, places: range | None) -> None:
+        device = self.data.device
+        snapshot = read_part(checkpoint, places, device) if places else read(checkpoint, device)
+        self.epoch, self.seconds, self._curves, saved = snapshot
+        if places and isinstance(saved, list) and (own := self.route.save()):
+            saved = saved[: len(own)]  # the averages come last, and only other runs may have wanted them
         self.route.restore(saved)
 
     def _is_healthy(self, index: int) -> bool:
