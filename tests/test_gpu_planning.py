@@ -101,18 +101,40 @@ class Counts(SGD):
             (HERE / "left").write_text(str(len(alive)))
         super().update(w, g, state, c)
 
+class Crowded(torch.optim.SGD):
+    steps = 0
+    def step(self):
+        self.steps += 1
+        if self.steps == 20:
+            if not (HERE / "failed").exists():
+                (HERE / "failed").touch()
+                raise torch.AcceleratorError("CUDA error: out of memory")
+        super().step()
+
 def flip(x):
     return x.flip(-1)
 """
 
 
-def test_plain_runs_share_a_card_and_leave_it_to_a_pack(tmp_path, monkeypatch):
+@pytest.fixture
+def one_card_and_three_cores(tmp_path, monkeypatch):
     class Card(Hardware):
         gpu = True
 
     monkeypatch.setattr(local.LocalExecutor, "hardware", lambda _: Card("card", ("cpu",), 1, False, 80 << 30))
     monkeypatch.setattr(local, "_cores", lambda: 3)
     (tmp_path / "own.py").write_text(NEIGHBOURS)
+
+
+def test_a_run_that_fails_beside_others_gets_more_of_the_card(tmp_path, one_card_and_three_cores):
+    head = "datasets: digits\nmodels: nn2\nepochs: 2\nseeds: 1\nselect_on: test"
+    text = f"{head}\noptimizers: {{plain: {{rule: 'own.py:Crowded', lr: 0.05, augment: 'own.py:flip'}}}}"
+    output = launch(space_file(tmp_path, text), "--root", tmp_path / "root")
+    assert "go on with 1 on each GPU" in output
+    assert "Trained 1 run " in output
+
+
+def test_plain_runs_share_a_card_and_leave_it_to_a_pack(tmp_path, one_card_and_three_cores):
     text = """\
 datasets: digits
 models: nn2

@@ -132,10 +132,12 @@ class LocalExecutor:
             self._seats.leave(seat)
 
     def _end_surplus(self, seat: Seat, sharers: int) -> None:
-        """An idle process still holds a context and its data on the GPU, which a pack needs for itself."""
-        if sharers == 1:
-            for number in range(1, sizes.MOST_SHARERS):
-                self._end(Seat(seat.worker, number))
+        """An idle process still holds a context and its data on the GPU. No seat from number `sharers` on is
+        given out while this one is taken."""
+        for number in range(sharers, sizes.MOST_SHARERS):
+            surplus = Seat(seat.worker, number)
+            if not self._seats.is_taken(surplus):
+                self._end(surplus)
 
     def _process(self, seat: Seat) -> WorkerProcess:
         with self._lock:

@@ -47,6 +47,10 @@ class Seats:
             self.withdraw(claim)
             return Seat(worker, number)
 
+    def is_taken(self, seat: Seat) -> bool:
+        """Whether an order is under way there."""
+        return seat.number in self._seated[seat.worker]
+
     def withdraw(self, claim: Claim) -> None:
         """Leave the queue, if the claim is still in it."""
         with self._changed:
