@@ -194,11 +194,11 @@ def test_timing_chooses_among_the_ways_that_are_right(monkeypatch):
 
     monkeypatch.setattr("trimsgd.train.probe.choice._step_seconds", seconds)
     ways = [
-        choose([theirs("Assembled", "sgd", {"layers": layer})], few_digits(), PLAIN, size=4, steps=1)
+        choose([theirs("Assembled", "sgd", {"layers": layer})], few_digits(), PLAIN, size=4, cost=1, steps=1)
         for layer in ("LayerNorm", "Annealed")
     ]
-    assert ways[0] == Traits("fused", traced=True, alone=True, compiles=False)
-    assert ways[1] == Traits("plain", "its code keeps state in Python")
+    assert ways[0] == Traits("fused", traced=True, alone=True, compiles=False, timed=True)
+    assert ways[1] == Traits("plain", "its code keeps state in Python", timed=True)
 
 
 @pytest.mark.parametrize(

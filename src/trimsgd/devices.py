@@ -66,11 +66,12 @@ def make_gpus_exact() -> None:
 def describe(device: str | None, cores: int) -> Hardware:
     """Look at the devices that `device` stands for, on a machine with that many cores."""
     names = tuple(resolve(device))
+    software = f"{torch.__version__}, {torch.backends.cpu.get_cpu_capability()}"
     if names == ("cpu",):
         features = torch.cpu.get_capabilities()
         fast = bool(features.get("avx512_bf16")) and torch.backends.mkldnn.is_available()
         name = f"CPU, {features.get('cpu_name') or platform.machine()}"
-        return Hardware(name, names, cores, fast, notes=_notes("Training on the CPU, as"))
+        return Hardware(name, names, cores, fast, notes=_notes("Training on the CPU, as"), software=software)
     if broken := [name for name in names if _fault(name)]:
         raise InputError(f"Choose another --device, as {_complaint(broken[0])}")
     free = {name: _free_memory(name) for name in names}
@@ -81,7 +82,9 @@ def describe(device: str | None, cores: int) -> Hardware:
     fast = all(torch.cuda.get_device_capability(name) >= (8, 0) for name in names)
     least_free = min(free[name] for name in names)
     notes = _notes("Leaving out a GPU, as")
-    return Hardware(torch.cuda.get_device_name(names[0]), names, len(names), fast, least_free, notes)
+    return Hardware(
+        torch.cuda.get_device_name(names[0]), names, len(names), fast, least_free, notes, software
+    )
 
 
 def _gpus() -> list[str]:

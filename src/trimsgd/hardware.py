@@ -7,7 +7,8 @@ from dataclasses import dataclass
 class Hardware:
     """`count` cores or GPUs of one kind. `devices` are their names for torch; `free_memory` is a GPU's.
 
-    `notes` tell the user of each GPU that was passed over because it cannot train.
+    `notes` tell the user of each GPU that was passed over because it cannot train. `software` names PyTorch's
+    version and the processor's instructions that it uses.
     """
 
     name: str
@@ -16,6 +17,7 @@ class Hardware:
     fast_bfloat16: bool
     free_memory: int = 0
     notes: tuple[str, ...] = ()
+    software: str = ""
 
     @property
     def gpu(self) -> bool:

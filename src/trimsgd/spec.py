@@ -185,7 +185,7 @@ class Traits:
     default_lr        its own default
     cost              the model's work for one example, as a multiple of `nn2`'s on MNIST
 
-    In a long study, timing settles the rest:
+    In a long study the ways are `timed`, which settles the rest:
 
     traced            the gradients come from a trace of the module, not from our own layers
     sparse            the trace's products skip zeros
@@ -203,6 +203,7 @@ class Traits:
     default_lr: float | None = None
     cost: float | None = None
     found_late: bool = False
+    timed: bool = False
     traced: bool = False
     sparse: bool = False
     alone: bool = False

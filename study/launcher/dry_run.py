@@ -2,7 +2,7 @@
 
 from rich.table import Table
 
-from study.launcher import planning, tryouts
+from study.launcher import planning, routes, tryouts
 from study.launcher.options import Options
 from study.launcher.output import Output
 from study.run import packing
@@ -18,13 +18,9 @@ from trimsgd.spec import DIAGNOSED_EXAMPLES, Pack
 def estimate(plan: Plan, executor: Executor, options: Options, output: Output) -> None:
     """Print the cells, trials and runs, then time a few steps of each model and rule on this machine."""
     space, hardware = plan.space, executor.hardware()
-    for note in hardware.notes:
-        output.say(note)
-    planning.settle_precision(plan, hardware)
-    tryouts.try_out(plan, executor, options, output.say, on_made_up_data=True)
-    planning.settle_packs(plan, executor, options.pack_size)
+    planning.prepare(plan, executor, options, output.say, on_made_up_data=True)
     _print_size(plan, output)
-    for line in tryouts.routes(plan):
+    for line in routes.described(plan):
         output.say(f"  {line}")
 
     training = diagnosing = 0.0
@@ -38,9 +34,8 @@ def estimate(plan: Plan, executor: Executor, options: Options, output: Output) -
     output.say(
         f"Estimated training time from scratch: {duration((training + diagnosing) / at_once)} on "
         f"{executor.size()} × "
-        f"{hardware.name}, in {plan.precision}{measures}. Measured on uncompiled steps: a long study "
-        f"compiles "
-        "them and ends sooner."
+        f"{hardware.name}, in {plan.precision}{measures}. A long study ends sooner, "
+        "as it times faster routes and compiles them."
     )
 
 
@@ -71,7 +66,7 @@ def _paces(plan: Plan, executor: Executor) -> dict[Cell, Pace]:
         traits = packing.traits_for(plan, cell, run)
         kind = kinds[cell] = (form.shape, cell.model, run.rule, run["batch_size"], traits.route)
         if kind not in futures:
-            count = 1 if traits.route == "plain" else plan.pack_sizes[cell.model]
+            count = packing.size_of(plan, cell, traits)
             futures[kind] = executor.submit(
                 Estimate(Pack((run,) * count, traits), form, plan.space.diagnostics)
             )

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from study.launcher import code, dry_run, naming, planning, tryouts
+from study.launcher import code, dry_run, naming, planning, routes
 from study.launcher.options import Options
 from study.launcher.output import Output
 from study.run.coordinator import Coordinator, PlanOutdated
@@ -114,15 +114,12 @@ def _is_finished(plan: Plan, earlier: Plan, ledger: Ledger) -> bool:
 
 def _prepare(plan: Plan, executor: Executor, options: Options, output: Output) -> None:
     space, hardware = plan.space, executor.hardware()
-    for note in hardware.notes:
-        output.say(note)
-    planning.settle_precision(plan, hardware)
-    tryouts.try_out(plan, executor, options, output.say)
-    planning.settle_packs(plan, executor, options.pack_size)
+    planning.prepare(plan, executor, options, output.say)
+    routes.choose(plan, executor, options, output.say)
     count = len(space.cells())
     cells = f"{count} cell{'' if count == 1 else 's'}"
     output.say(f"Study {space.name}: {cells} on {executor.size()} × {hardware.name}, in {plan.precision}.")
-    for line in tryouts.routes(plan):
+    for line in routes.described(plan):
         output.say(f"  {line}")
 
 

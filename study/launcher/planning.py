@@ -1,22 +1,24 @@
 """From a space to a plan: checking the data, and settling the precision and the packs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from study.launcher import code, naming, sense
+from study.launcher import code, naming, sense, tryouts
 from study.launcher.options import Options
 from study.run import data_loading
 from study.run.orders import Executor, Inspect, data_source
-from study.run.packing import pack_sizes
+from study.run.packing import pack_sizes, work
 from study.run.stalls import StallWatch
 from study.space import Space, changes
 from study.space.schema import Cell
 from study.store.plan import Plan, cell_name
 from study.store.provenance import provenance
 from trimsgd import data
-from trimsgd.hardware import Hardware
 from trimsgd.settings import PAPER_MODELS
+from trimsgd.spec import Findings
 
 Say = Callable[[str], None]
+
+_ROUND_FROM = 100  # steps of nn2 in an epoch; a smaller study has nothing to gain from bfloat16
 
 
 def draft(space: Space, earlier: Plan | None, options: Options) -> tuple[Plan, bool]:
@@ -31,7 +33,7 @@ def draft(space: Space, earlier: Plan | None, options: Options) -> tuple[Plan, b
         wants_weights=options.weights,
     )
     if earlier:
-        kept = ("gpu", "proposals", "searches", "provenance", "auto_precision")
+        kept = ("gpu", "proposals", "searches", "choices", "provenance", "auto_precision")
         plan = plan.model_copy(update={name: getattr(earlier, name) for name in kept})
         plan.origin = plan.origin or earlier.origin
         if earlier.space.precision == "auto":
@@ -85,21 +87,41 @@ def held_outs_of(space: Space) -> tuple[data.HeldOut, ...]:
     return ("validation", "test") if space.select_on == "validation" else ("test",)
 
 
-def settle_precision(plan: Plan, hardware: Hardware) -> None:
-    """Decide what `auto` stands for, once in a study: bfloat16 where that has been tried, and is fast."""
+def prepare(
+    plan: Plan, executor: Executor, options: Options, say: Say, on_made_up_data: bool = False
+) -> None:
+    """Try the cells out, and settle the precision and the packs."""
+    hardware = executor.hardware()
+    for note in hardware.notes:
+        say(note)
+    is_open = plan.space.precision == "auto" and not plan.auto_precision
+    if is_open:
+        plan.precision = "bfloat16" if hardware.fast_bfloat16 else "float32"
+    findings = tryouts.try_out(plan, executor, options, say, on_made_up_data)
+    if is_open:
+        if plan.precision == "bfloat16" and not _suits_bfloat16(plan, findings, say):
+            plan.precision = "float32"
+        plan.auto_precision = plan.precision
+    _settle_packs(plan, executor, options.pack_size)
+
+
+def _suits_bfloat16(plan: Plan, findings: Mapping[Cell, Findings], say: Say) -> bool:
+    """Whether it is both safe and worth having. All cells get one precision, so that they compare fairly."""
     space = plan.space
-    if space.precision != "auto":
-        return
     built_in_data = all(space.dataset(label).data in data.NAMES for label in space.datasets)
     paper_models = all(space.model(label).model in PAPER_MODELS for label in space.models)
-    is_tried = built_in_data and paper_models and not plan.sources
-    plan.auto_precision = plan.auto_precision or (
-        "bfloat16" if hardware.fast_bfloat16 and is_tried else "float32"
-    )
-    plan.precision = plan.auto_precision
+    if built_in_data and paper_models and not plan.sources:
+        return True
+    if all(work(plan, cell) < _ROUND_FROM * space.epochs for cell in space.cells()):
+        return False
+    for cell, found in findings.items():
+        if found.against_bfloat16:
+            say(f"{'/'.join(cell)} keeps the study in float32, as {found.against_bfloat16}.")
+            return False
+    return True
 
 
-def settle_packs(plan: Plan, executor: Executor, pack_size: int | None) -> None:
+def _settle_packs(plan: Plan, executor: Executor, pack_size: int | None) -> None:
     """Fit the packs to the device. On a like device, a study keeps them."""
     hardware = executor.hardware()
     if pack_size:

@@ -29,12 +29,14 @@ _TRAITS = TypeAdapter(Traits)
 def choose(plan: Plan, executor: Executor, options: Options, say: Callable[[str], None]) -> None:
     """Give each cell that is long enough its fastest way to train. A choice is kept in the plan, and in the
     user's cache for other studies of the same model and rule."""
-    orders, cells_of = {}, {}
+    orders: dict[str, Choose] = {}
+    cells_of: dict[str, list[Cell]] = defaultdict(list)
     for cells in _alike(plan):
         if packing.repays_timing(plan, cells):
             order = _order(plan, cells, options)
             key = _key(order, executor.hardware())
-            orders[key], cells_of[key] = order, [*cells_of.get(key, ()), *cells]
+            orders[key] = order
+            cells_of[key] += cells
 
     chosen = {key: known for key in orders if (known := plan.choices.get(key) or _cached(key))}
     futures = {executor.submit(order): key for key, order in orders.items() if key not in chosen}
@@ -76,13 +78,15 @@ def _order(plan: Plan, cells: Sequence[Cell], options: Options) -> Choose:
         plan.traits_of(first),
         plan.pack_sizes[first.model],
         cost,
-        steps=packing.work_of_all(plan, cells, "search") / cost,
+        steps=packing.work_of_program(plan, cells, "search") / cost,
     )
 
 
 def _outline(run: Run) -> str:
     """All of a run that bears on its route. Of most numbers, that is only whether they are 0."""
-    numbers = (name for name in run.settings if isinstance(SETTINGS.get(name), Number) and name != "batch_size")
+    numbers = (
+        name for name in run.settings if isinstance(SETTINGS.get(name), Number) and name != "batch_size"
+    )
     settings = {**run.settings, **{name: float(run[name] != 0) for name in numbers}}
     return replace(run, settings=settings, epochs=1).key
 
@@ -116,9 +120,11 @@ def _in_words(plan: Plan, cell: Cell) -> str:
     traits = plan.traits_of(cell)
     because = f", as {traits.obstacle}" if traits.obstacle else ""
     if traits.route == "plain":
-        is_untimed = not traits.found_late and not traits.timed
-        return f"in the plain loop{because}" + ("; a longer study would try a trace" if is_untimed else "")
-    size = 1 if traits.alone else plan.pack_sizes[cell.model]
+        is_untimed = not (traits.found_late or traits.timed or packing.repays_timing(plan, [cell]))
+        return f"in the plain loop{because}" + (
+            "; a longer study would try to trace its model" if is_untimed else ""
+        )
+    size = packing.size_of(plan, cell, traits)
     parts = [f"in packs of up to {size}" if size > 1 else "one run at a time"]
     parts.append("by a trace of the model" if traits.traced else "by our fused layers")
     if traits.sparse:

@@ -1,7 +1,7 @@
-"""Trying out each cell that has anything but the paper's parts, and saying which route it takes."""
+"""Trying out each cell that has anything but the paper's parts."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -18,12 +18,6 @@ from trimsgd import data
 from trimsgd.errors import Failure, InputError
 from trimsgd.settings import PAPER_MODELS, SETTINGS, Number, Value
 from trimsgd.spec import Findings, Run, is_reference
-
-_ROUTES = {
-    "fused": "in packs",
-    "shared": "in packs that share their gradients' computation",
-    "plain": "one run at a time, in the plain loop",
-}
 
 
 def _needs_trying(space: Space, cell: Cell) -> bool:
@@ -42,8 +36,9 @@ def try_out(
     options: Options,
     say: Callable[[str], None],
     on_made_up_data: bool = False,
-) -> None:
+) -> dict[Cell, Findings]:
     """Train cells for a few steps, and record what they can do and which files their code loads."""
+    plan.cell_traits = {name: traits for name, traits in plan.cell_traits.items() if traits.found_late}
     futures = {}
     for cell in filter(partial(_needs_trying, plan.space), plan.space.cells()):
         source = split_source(plan, cell.dataset, plan.space.select_on, options.data_dir)
@@ -53,6 +48,7 @@ def try_out(
             executor.submit(Probe(runs, form if form and on_made_up_data else source, plan.space.diagnostics))
         ] = cell
     watch, labels = StallWatch(executor, say), {future: "/".join(cell) for future, cell in futures.items()}
+    found: dict[Cell, Findings] = {}
     warnings: dict[str, None] = {}
     untrained: dict[str, list[float]] = defaultdict(list)
     for future, cell in futures.items():
@@ -62,8 +58,8 @@ def try_out(
             raise InputError(f"{cell.optimizer} on {cell.dataset}: {error}") from None
         except WorkerFailure as error:
             raise Failure(f"Trying out {labels[future]} failed: {error}") from None
-        before = plan.cell_traits.get(cell_name(cell))
-        plan.cell_traits[cell_name(cell)] = before if before and before.found_late else findings.traits
+        found[cell] = findings
+        plan.cell_traits.setdefault(cell_name(cell), findings.traits)
         code.cover(plan, findings.files)
         warnings |= dict.fromkeys(findings.warnings)
         untrained[cell.dataset].append(findings.untrained_loss)
@@ -72,20 +68,7 @@ def try_out(
     for dataset, losses in untrained.items():
         if is_reference(plan.space.dataset(dataset).task):
             plan.facts[dataset].untrained_loss = max(losses)
-
-
-def routes(plan: Plan) -> Iterator[str]:
-    """A line for each route but the fastest: its cells, and what rules out a faster one."""
-    alike: dict[tuple[str, str], list[Cell]] = defaultdict(list)
-    for cell in plan.space.cells():
-        traits = plan.traits_of(cell)
-        if traits.route != "fused":
-            alike[traits.route, traits.obstacle or "its optimizer is no `Rule`"].append(cell)
-    for (route, obstacle), cells in alike.items():
-        names = ", ".join("/".join(cell) for cell in cells[:4]) + (
-            f" and {len(cells) - 4} more" if cells[4:] else ""
-        )
-        yield f"{names}: {_ROUTES[route]}, as {obstacle}."
+    return found
 
 
 def sample_runs(plan: Plan, cell: Cell) -> list[Run]:

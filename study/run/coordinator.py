@@ -164,7 +164,7 @@ class Coordinator:
         pack = packing.describe(self.plan, needs)
         checkpoint = checkpoint or Checkpoint(self._checkpoints, pack.traits.route, _keys(needs))
         job = Job(lane, needs, pack, checkpoint)
-        if pack.traits.route == "plain":
+        if pack.traits.route == "plain" or pack.traits.alone:
             sharers = self.executor.sharers(packing.load(self.plan, needs[0].trial.cell).megabytes)
             job.sharers = min(sharers, self._most_sharers.get(lane, sharers))
         return job

@@ -11,7 +11,7 @@ from study.store.plan import Plan
 from trimsgd.data import DataSpec, HeldOut
 from trimsgd.errors import Failure
 from trimsgd.hardware import Hardware
-from trimsgd.spec import Code, Form, Outcome, Pack, Run
+from trimsgd.spec import Code, Form, Outcome, Pack, Run, Traits
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,21 @@ class Probe:
     diagnose: bool
 
 
+@dataclass(frozen=True)
+class Choose:
+    """Time the ways to train runs like these, whose try-out has shown `traits`. The answer is `Traits`.
+
+    The study has that many `steps` of them, each with that `cost`, in packs of at most `size`.
+    """
+
+    runs: tuple[Run, ...]
+    source: SplitSource
+    traits: Traits
+    size: int
+    cost: float
+    steps: float
+
+
 class Intervals(NamedTuple):
     """The seconds between two sendings of a pack's curves, and of its checkpoint. Both wait for an epoch."""
 
@@ -108,7 +123,7 @@ class Estimate:
     diagnose: bool
 
 
-Order = Inspect | Probe | Train | Diagnose | Estimate
+Order = Inspect | Probe | Choose | Train | Diagnose | Estimate
 
 
 class Pace(NamedTuple):

@@ -1,6 +1,6 @@
 """Which runs train together, on which route, and whether their step is compiled.
 
-All of these change rounding, so they follow from the plan alone, never from the timing of a launch.
+All of these change rounding, so they follow from the plan alone, which records any choice made by timing.
 """
 
 import math
@@ -14,12 +14,14 @@ from study.run import sizes
 from study.search.cell import most_runs
 from study.search.needs import Need, run_of
 from study.space.schema import Cell
+from study.space.size import most_trials, repeats
 from study.store.plan import Plan
 from study.store.trials import Stage
 from trimsgd.hardware import Hardware
 from trimsgd.spec import DIAGNOSED_EXAMPLES, Pack, Run, Traits
 
 _COMPILE_FROM = 60_000  # steps of nn2 on a CPU, in all; compiling takes some seconds and saves a third
+_TRACE_FROM = 20_000  # the same for a traced model, where compiling saves more
 _COMPILE_FROM_GPU = 1_000_000  # the same within one pack, as a GPU's packs differ in shape
 _DIAGNOSIS_EPOCHS = 1000  # over its sample, the curvature measures take about as long as this many
 
@@ -37,6 +39,27 @@ def work(plan: Plan, cell: Cell) -> float:
         plan.space.batch_sizes(cell.optimizer)
     )
     return steps * plan.space.epochs * load(plan, cell).cost
+
+
+def work_of_program(plan: Plan, cells: Sequence[Cell], stage: Stage) -> float:
+    """The cost of those cells' runs in a stage that share one compiled step. Each batch size, and each value
+    of a model's argument, has its own."""
+    space, programs = plan.space, 1
+    for cell in cells if stage == "search" else ():
+        shaping = {*space.model_arguments(cell.model), "batch_size"}
+        domains = [domain for name, domain in space.domains(cell).items() if name in shaping]
+        trials = most_trials(space, cell) * repeats(space)
+        count = math.prod(len(domain) if isinstance(domain, tuple) else trials for domain in domains)
+        programs = max(programs, min(count, trials))
+    return sum(work(plan, cell) * most_runs(space, cell)[stage] for cell in cells) / programs
+
+
+def repays_timing(plan: Plan, cells: Sequence[Cell]) -> bool:
+    """Whether these cells, which are alike, are long enough for tracing their model and timing the ways."""
+    is_plain = plan.traits_of(cells[0]).route == "plain"
+    if plan.gpu and not is_plain:  # our own layers are the only way there
+        return False
+    return work_of_program(plan, cells, "search") >= (_TRACE_FROM if is_plain else _COMPILE_FROM)
 
 
 def diagnosis_work(plan: Plan, cell: Cell) -> float:
@@ -76,7 +99,7 @@ def packs(plan: Plan, needs: Iterable[Need]) -> Iterator[Sequence[Need]]:
         kind_of_trial[trial].append(need)
     found: list[Sequence[Need]] = []
     for (_, _, traits), alike in kinds.items():
-        size = _size(plan, alike[0].trial.cell, traits)
+        size = size_of(plan, alike[0].trial.cell, traits)
         alike.sort(key=_seed)
         found += _whole_seeds(alike, size) if plan.gpu else _full_or_single(alike, size)
     return iter(sorted(found, key=len, reverse=True))
@@ -84,7 +107,7 @@ def packs(plan: Plan, needs: Iterable[Need]) -> Iterator[Sequence[Need]]:
 
 def trains_alone(plan: Plan, need: Need, of_seed: int) -> bool:
     """Whether the run gets a pack of its own in any round that has at most that many runs of its seed."""
-    size = _size(plan, need.trial.cell, traits_for(plan, need.trial.cell, _run(plan, need)))
+    size = size_of(plan, need.trial.cell, traits_for(plan, need.trial.cell, _run(plan, need)))
     return size == 1 or (not plan.gpu and of_seed < size)
 
 
@@ -98,26 +121,28 @@ def halves(needs: Sequence[Need]) -> tuple[Sequence[Need], Sequence[Need]]:
 def describe(plan: Plan, needs: Sequence[Need]) -> Pack:
     """The pack as the trainer takes it."""
     space, cell, stage = plan.space, needs[0].trial.cell, needs[0].run.stage
+    runs = tuple(_run(plan, need) for need in needs)
+    traits = traits_for(plan, cell, runs[0])
     if plan.gpu:
-        compile = work(plan, cell) * len(needs) >= _COMPILE_FROM_GPU
+        is_long = work(plan, cell) * len(needs) >= _COMPILE_FROM_GPU
     else:
         rule = space.optimizers[cell.optimizer].rule
         alike = [
             cell._replace(optimizer=label) for label, other in space.optimizers.items() if other.rule == rule
         ]
-        compile = work(plan, cell) * sum(most_runs(space, each)[stage] for each in alike) >= _COMPILE_FROM
-    runs = tuple(_run(plan, need) for need in needs)
-    return Pack(runs, traits_for(plan, cell, runs[0]), compile)
+        is_long = work_of_program(plan, alike, stage) >= (_TRACE_FROM if traits.traced else _COMPILE_FROM)
+    return Pack(runs, traits, is_long and traits.compiles)
 
 
 def traits_for(plan: Plan, cell: Cell, run: Run) -> Traits:
     """The cell's, but with the plain loop for a run that needs it."""
     traits = plan.traits_of(cell)
-    return replace(traits, route="plain") if run.needs_plain_loop else traits
+    return replace(traits, route="plain") if traits.keeps_plain(run) else traits
 
 
-def _size(plan: Plan, cell: Cell, traits: Traits) -> int:
-    return 1 if traits.route == "plain" else plan.pack_sizes[cell.model]
+def size_of(plan: Plan, cell: Cell, traits: Traits) -> int:
+    """The most runs in one of the cell's packs."""
+    return 1 if traits.route == "plain" or traits.alone else plan.pack_sizes[cell.model]
 
 
 def _full_or_single(needs: Sequence[Need], size: int) -> Iterator[Sequence[Need]]:

@@ -19,6 +19,7 @@ from study.run.courier import Courier
 from study.run.news import Line, Spent
 from study.run.orders import (
     Abandoned,
+    Choose,
     Diagnose,
     Diagnosed,
     Ended,
@@ -42,6 +43,7 @@ from trimsgd.spec import Form
 from trimsgd.train import pulse, timing
 from trimsgd.train.memory import is_out_of_memory
 from trimsgd.train.probe import probe
+from trimsgd.train.probe.choice import choose
 from trimsgd.train.resident import Resident
 from trimsgd.train.training import Training
 from trimsgd.train.weights import Weights
@@ -107,6 +109,7 @@ def _free_gpu_memory() -> None:
 def _work(order: Order, device: str, stopwatch: Stopwatch, line: Line) -> object:
     pulse.beat(pulse.LONG)
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
+    os.environ.setdefault("NUMBA_CACHE_DIR", str(cache_folder() / "compiled" / "numba"))
     devices.prepare(device)
     match order:
         case Inspect():
@@ -116,6 +119,9 @@ def _work(order: Order, device: str, stopwatch: Stopwatch, line: Line) -> object
             return probe(order.runs, data, order.diagnose)
         case Probe(source=SplitSource() as source):
             return probe(order.runs, _resident(source, device), order.diagnose)
+        case Choose():
+            data = _resident(order.source, device)
+            return choose(order.runs, data, order.traits, order.size, order.cost, order.steps)
         case Train():
             return _train(order, device, stopwatch, line)
         case Diagnose():

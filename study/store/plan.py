@@ -36,10 +36,11 @@ class Plan(BaseModel):
 
     `checksums` maps each data set to the content hash of its `validation` and `test` splits, and `examples`
     to their numbers of training examples. `sources` has a hash for each piece of the user's code, over its
-    `code_files`. `gpu`, `pack_sizes` (by model) and `cell_traits` decide the packs. `auto_precision` is what
-    `auto` stands for in this study. `origin` is the space file, relative to the results folder. `searches`,
-    and in ledger format 1 `proposals`, keep what the samplers have proposed. `provenance` names versions, git
-    commit and device, and `command` repeats the study.
+    `code_files`. `gpu`, `pack_sizes` (by model) and `cell_traits` decide the packs, and `choices` has the
+    ways that timing has chosen, by a hash of what was timed. `auto_precision` is what `auto` stands for in
+    this study. `origin` is the space file, relative to the results folder. `searches`, and in ledger format 1
+    `proposals`, keep what the samplers have proposed. `provenance` names versions, git commit and device,
+    and `command` repeats the study.
 
     `code` and `wants_weights` belong to the launch under way, and are not stored.
     """
@@ -54,6 +55,7 @@ class Plan(BaseModel):
     gpu: bool = False
     pack_sizes: dict[str, int] = {}
     cell_traits: dict[str, Traits] = {}
+    choices: dict[str, Traits] = {}
     auto_precision: Precision | None = None
     origin: str = ""
     proposals: dict[str, list[Settings]] = {}

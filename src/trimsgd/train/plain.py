@@ -15,6 +15,7 @@ from trimsgd.spec import Pack, is_reference
 from trimsgd.train import pieces, pulse
 from trimsgd.train.epochs import Epoch, Epochs, batch, mixed
 from trimsgd.train.learner import Batch, Learner
+from trimsgd.train.memory import is_out_of_memory
 from trimsgd.train.resident import in_chunks, inputs
 from trimsgd.train.weights import Weights
 
@@ -102,10 +103,10 @@ class PlainLoop:
         """Code may raise on the numbers of a run that has blown up, as an eigensolver does."""
         try:
             yield
-        except (InputError, Failure, MemoryError, OSError, torch.OutOfMemoryError):
+        except (InputError, Failure, MemoryError, OSError):
             raise
-        except Exception:
-            if not self._has_blown_up(index):
+        except Exception as error:
+            if is_out_of_memory(error) or not self._has_blown_up(index):
                 raise
             self._broken[index] = True
 

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from trimsgd.train.fused import agreement
 from trimsgd.train.fused.step import State, Tables
+from trimsgd.train.memory import is_out_of_memory
 
 Result = TypeVar("Result")
 Call = Callable[[], object]
@@ -64,9 +65,9 @@ def _compile_and_check(
         agrees = agreement.but_for_rounding(
             partial(fast, *tensors), partial(function, *tensors), state, _has_half_precision(graph)
         )
-    except torch.OutOfMemoryError:
-        raise
     except Exception as error:  # no C++ compiler, say, or a user's rule that branches on its values
+        if is_out_of_memory(error):
+            raise
         _warn("compiling", error)
         return None
     if not agrees:
@@ -84,7 +85,7 @@ def compile_flat(
     from torch.fx.experimental.proxy_tensor import make_fx
 
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it remarks on a missing GPU
-    graph = make_fx(function, tracing_mode="fake")(*tensors)
+    graph = make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors)
     return graph, _inductor.compile(graph, tensors, options=_GPU_OPTIONS if tensors[0].is_cuda else _OPTIONS)
 
 
@@ -106,9 +107,9 @@ def replayed(call: Call, state: State) -> Call:
     try:
         with torch.cuda.stream(side), torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
             call()
-    except torch.OutOfMemoryError:
-        raise
     except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
         _warn("CUDA graphs", error)
         return call
     return checked(graph.replay, call, state)

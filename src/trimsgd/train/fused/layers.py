@@ -89,7 +89,7 @@ def conv_pool_by_products(weight: Tensor, bias: Tensor, x: Tensor) -> tuple[Tens
     shifted = x.unfold(3, columns, 1)[:, :, :, :KERNEL].permute(0, 2, 1, 3, 5, 4)
     patches = _bands(shifted.flatten(4).flatten(2, 3), rows)
     y = product(_for_each(kernels.transpose(2, 3).flatten(2), rows), patches)
-    pooled, unpool = _max_pool(y.view(groups, rows // 2, 2, -1, columns // 2, 2, batch))
+    pooled, unpool = max_pool(y.view(groups, rows // 2, 2, -1, columns // 2, 2, batch))
 
     def pull(dy: Tensor) -> Pullback:
         dy = stored(dy)
@@ -136,7 +136,7 @@ def where_positive(values: Tensor, gate: Tensor) -> Tensor:
     return torch.ops.aten.threshold_backward(values, gate, 0)
 
 
-def _max_pool(y: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+def max_pool(y: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
     """Pool [G, rows, 2, channels, columns, 2, B]. As in PyTorch, the first maximum gets the gradient."""
     across = torch.maximum(*y.unbind(-2))
     pooled = torch.maximum(*across.unbind(-4))

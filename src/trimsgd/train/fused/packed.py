@@ -19,6 +19,7 @@ from trimsgd.train.fused.losses import LOSSES
 from trimsgd.train.fused.network import FusedNetwork
 from trimsgd.train.fused.recognition import layers_of
 from trimsgd.train.fused.step import Program, State, Tables
+from trimsgd.train.memory import is_out_of_memory
 from trimsgd.train.network import Network
 from trimsgd.train.resident import Resident
 from trimsgd.train.traced.network import TracedNetwork, network_for
@@ -104,16 +105,15 @@ class Packed:
             place, call = calls[len(chunk)]
             place.copy_(chunk)
             pulse.beat()
-            yield call()[0]
+            yield call()
 
     def _bound(
         self, method: Callable[..., engine.Result], state: State, tables: Tables, compile: bool
     ) -> Callable[[], engine.Result]:
         program = self.program
         of_rule = () if method is Program.predict else (type(program.rule), program.names)
-        strides = tuple(weight.stride() for weight in state.weights)
         pulse.beat(pulse.LONG)
-        identity = (method, program.network, of_rule, strides)
+        identity = (method, program.network, of_rule)
         call = engine.bind(partial(method, program), state, tables, compile, identity)
         return partial(_or_obstacle, call) if isinstance(program.network, TracedNetwork) else call
 
@@ -122,9 +122,9 @@ def _or_obstacle(call: Callable[[], engine.Result]) -> engine.Result:
     """The plain loop can tell whether an error of a traced module is a fault or one run's divergence."""
     try:
         return call()
-    except (Replan, torch.OutOfMemoryError):
-        raise
     except Exception as error:
+        if isinstance(error, Replan) or is_out_of_memory(error):
+            raise
         raise frozen.obstacle(f"its trace fails in a pack with {type(error).__name__}") from error
 
 

@@ -88,10 +88,10 @@ class Program:
         """The same, laid out as a module's parameters are."""
         return tuple(each.contiguous() for each in self.gradients(state, tables))
 
-    def predict(self, state: State, tables: Tables) -> tuple[Tensor]:
+    def predict(self, state: State, tables: Tables) -> Tensor:
         """The outputs [R, n, ...] for all of the tables' examples."""
         x = inputs(tables.examples, self.network.input_precision)
-        return (self.network.predict(state.computed_at(), state.buffers, x),)
+        return self.network.predict(state.computed_at(), state.buffers, x)
 
     def outer(self, state: State, tables: Tables) -> None:
         """End the rule's inner loop, after a step."""

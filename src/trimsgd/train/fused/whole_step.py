@@ -83,7 +83,7 @@ class FusedStep:
     def save(self) -> list[Tensor]:
         state = self.packed.state
         of_rule = [tensor for own in state.rule for tensor in own.values()]
-        return [*state.weights, *of_rule, *state.averages, *state.buffers]
+        return [*state.weights, *of_rule, *state.buffers, *state.averages]
 
     def restore(self, saved: Any) -> None:
         for tensor, value in zip(self.save(), saved, strict=True):

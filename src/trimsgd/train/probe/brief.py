@@ -33,7 +33,13 @@ def with_settings(run: Run, **settings: Value) -> Run:
 def by_gradients(run: Run) -> Run:
     """The run with small steps along its gradients, which shows them without amplifying their rounding."""
     of_study = {name: value for name, value in run.settings.items() if name in SETTINGS}
-    steady = {"lr": 1e-2, "lr_schedule": "constant", "warmup": 0.0, "weight_decay": 0.0, "ema": 0.0}
+    steady: dict[str, Value] = {
+        "lr": 1e-2,
+        "lr_schedule": "constant",
+        "warmup": 0.0,
+        "weight_decay": 0.0,
+        "ema": 0.0,
+    }
     return replace(run, rule="sgd", settings=of_study | steady | {"momentum": 0.0}, epochs=1)
 
 

@@ -8,11 +8,9 @@ from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
-import torch
-
-from trimsgd.errors import Replan
 from trimsgd.spec import Pack, Run, Traits
 from trimsgd.train import pulse
+from trimsgd.train.memory import is_out_of_memory
 from trimsgd.train.probe import routes
 from trimsgd.train.resident import Resident
 from trimsgd.train.traced.network import network_for
@@ -24,10 +22,12 @@ _SHARE_OF_STUDY = 0.05  # that may go into compiling more than the most promisin
 _LEAD = 0.95  # a later way must take less than this of an earlier one's time, or noise would choose
 
 
-def choose(runs: Sequence[Run], data: Resident, traits: Traits, size: int, steps: float) -> Traits:
-    """`traits` are the try-out's for these sample runs. The study has that many `steps` of such runs, in
-    packs of at most `size`."""
-    began = time.monotonic()
+def choose(
+    runs: Sequence[Run], data: Resident, traits: Traits, size: int, cost: float, steps: float
+) -> Traits:
+    """`traits` are the try-out's for these sample runs. The study has that many `steps` of such runs, each
+    with the `cost` of so many of `nn2`'s, in packs of at most `size`."""
+    began, traits = time.monotonic(), replace(traits, timed=True)
     traced = routes.by_trace(runs, data, traits)
     if traced.route == "plain":
         return traced if traits.route == "plain" else traits
@@ -37,7 +37,7 @@ def choose(runs: Sequence[Run], data: Resident, traits: Traits, size: int, steps
     if len(ways) == 1:
         return traits
 
-    count = max(3, round(_STEPS / max(1, traits.cost or 1)))
+    count = max(3, round(_STEPS / max(1, cost)))
     timing = partial(_step_seconds, run, data.few(count * run["batch_size"], held=32), size)
     uncompiled = {way: timing(way, compile=False) for way in ways}
     compiled: dict[Traits, float] = {}
@@ -80,9 +80,7 @@ def _step_seconds(run: Run, data: Resident, size: int, way: Traits, compile: boo
                 training.advance()
                 ends.append(training.seconds)
         return min(end - start for start, end in pairwise(ends)) / training.epochs.steps / size
-    except Replan:
-        return math.inf
-    except torch.OutOfMemoryError:
-        if size == 1:
+    except Exception as error:
+        if size == 1 or not is_out_of_memory(error):
             return math.inf
     return _step_seconds(run, data, size // 2, way, compile)  # out here, the failed pack's memory is free

@@ -6,6 +6,7 @@ same loop multiplies matrices of any strides and the overlapping patches of a co
 """
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,7 +19,8 @@ from numba.extending import intrinsic
 SPARSE, DENSE, OUT = range(3)
 """The columns of an axis's table."""
 
-LANES = 16 if "+avx512f" in (numba.config.CPU_FEATURES or numba.core.codegen.get_host_cpu_features()) else 8
+_FEATURES = os.environ.get("NUMBA_CPU_FEATURES") or numba.core.codegen.get_host_cpu_features()
+LANES = 16 if "+avx512f" in _FEATURES else 8
 """The floats in one vector register."""
 
 
@@ -35,7 +37,7 @@ class Stretch(NamedTuple):
 def compiled(stretch: Stretch) -> Callable[..., None]:
     """The loop for that stretch. It takes the columns `depth` at a time, so that what they read of `dense`
     stays in the first cache. With `clears`, each block overwrites its part of `out`."""
-    shape = tuple(stretch)
+    width, strips, gap = stretch
 
     def loop(
         sparse: Any,
@@ -74,20 +76,8 @@ def compiled(stretch: Stretch) -> Callable[..., None]:
                         first, end = own_ends[row], own_ends[row + 1]
                         if first < end or overwrites:
                             at = target + rows[row, OUT]
-                            _add_sum(
-                                shape[0],
-                                shape[1],
-                                shape[2],
-                                out,
-                                at,
-                                dense,
-                                source,
-                                values,
-                                places,
-                                first,
-                                end,
-                                overwrites,
-                            )
+                            terms = (values, places, first, end)
+                            _add_sum(width, strips, gap, out, at, overwrites, dense, source, terms)  # type: ignore[call-arg]
 
     # Numba names its cache files by this, and two processes that add to one file can mix up its entries.
     loop.__qualname__ = "loop_{}_{}_{}_{}".format(*stretch, LANES)
@@ -102,27 +92,38 @@ def _add_sum(
     gap: Any,
     out: Any,
     at: Any,
+    overwrites: Any,
     dense: Any,
     source: Any,
-    values: Any,
-    places: Any,
-    first: Any,
-    end: Any,
-    overwrites: Any,
+    terms: Any,
 ) -> Any:
-    """out[at:] += Σ values[i]·dense[source + places[i]:], for i from `first` to before `end`.
+    """out[at:] += Σ values[i]·dense[source + places[i]:], where `terms` are the values, the places,
+    the first i and the end. With `overwrites`, what was in `out` does not count.
 
     Numba has no vector type, and its own loops would keep the sums in memory.
     """
-    signature = numba.void(width, strips, gap, out, at, dense, source, values, places, first, end, overwrites)
+    signature = numba.void(width, strips, gap, out, at, overwrites, dense, source, terms)
     stretch = Stretch(width.literal_value, strips.literal_value, gap.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def data(position: int) -> Any:
-            return context.make_array(signature.args[position])(context, builder, arguments[position]).data
+        def data(kind: Any, array: Any) -> Any:
+            return context.make_array(kind)(context, builder, array).data
 
-        target, base = builder.gep(data(3), [arguments[4]]), builder.gep(data(5), [arguments[6]])
-        _emit(builder, stretch, target, base, data(7), data(8), *arguments[9:])
+        out_array, out_offset, is_first, dense_array, dense_offset, given = arguments[3:]
+        values, places, first, end = cgutils.unpack_tuple(builder, given)
+        target = builder.gep(data(out, out_array), [out_offset])
+        base = builder.gep(data(dense, dense_array), [dense_offset])
+        _emit(
+            builder,
+            stretch,
+            target,
+            base,
+            data(terms[0], values),
+            data(terms[1], places),
+            first,
+            end,
+            is_first,
+        )
 
     return signature, generate
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from trimsgd.train.fused.layers import _max_pool as max_pool
+from trimsgd.train.fused.layers import max_pool
 
 aten = torch.ops.aten
 

@@ -139,7 +139,8 @@ def _for_each_run(of_one_run: Callable[[Any, Any], Any], own: Any, shared: Any) 
 def _mapped(function: Callable[..., Any], count: int, axes: tuple[int | None, ...], *arguments: Any) -> Any:
     """`vmap`, but for a count of one: then it works for any operation."""
     if count > 1:
-        torch._C._functorch._set_vmap_fallback_warning_enabled(False)  # timing shows what that costs
+        # Where it has to loop over the runs, timing shows what that costs.
+        torch._C._functorch._set_vmap_fallback_warning_enabled(False)  # type: ignore[attr-defined]
         return vmap(function, axes)(*arguments)
     firsts = [
         each if axis is None else tree_map(lambda t: t[0], each)

@@ -31,18 +31,18 @@ class Replay(Interpreter):
         if node in self._drawn:
             return _with_draws(operator, args, self._drawn[node])
         if operator in _VIEWS:  # the layout may no longer be the traced one
-            return args[0].reshape(args[1])  # type: ignore[union-attr, arg-type]
+            return args[0].reshape(args[1])
         if operator in (aten.alias.default, aten.clone.default, aten.detach.default) and not kwargs:
             return args[0]
         if operator in PRODUCTS and not kwargs:
             return self._product(node, args)
         if operator is aten.convolution.default:
-            return images.convolution(*args)  # type: ignore[arg-type]
+            return images.convolution(*args)
         if operator is aten.convolution_backward.default:
             backward = (
                 images.sparse_convolution_backward if node in self._sparse else images.convolution_backward
             )
-            return backward(*args)  # type: ignore[arg-type]
+            return backward(*args)
         if self._compiling and operator in (_POOL, _POOL_BACKWARD):
             return self._pooling(node, args)
         return super().run_node(node)

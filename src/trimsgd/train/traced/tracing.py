@@ -17,7 +17,7 @@ from trimsgd.train.learner import Batch, outputs_of, training_loss, trimmed_mean
 _UNSEEN: dict[Any, str] = {
     Tensor.data.__get__: ".data",  # type: ignore[attr-defined]
     Tensor.data.__set__: ".data",  # type: ignore[attr-defined]
-    Tensor.grad.__get__: ".grad",  # type: ignore[attr-defined, union-attr]
+    Tensor.grad.__get__: ".grad",
     Tensor.register_hook: "register_hook",
     Tensor.numpy: "numpy",
     Tensor.tolist: "tolist",
@@ -103,7 +103,7 @@ def _trace(passes: Passes, arguments: Callable[..., tuple], examples: Sequence[A
             graph = recorded(step, examples)
         with torch.no_grad():
             return recorded(functionalize(graph, remove="mutations"), examples)
-    except (Replan, torch.OutOfMemoryError):
+    except Replan:
         raise
     except Exception as error:
         depends = "DataDependent" in type(error).__name__ or "DynamicOutputShape" in type(error).__name__

@@ -51,4 +51,4 @@ def _is_sparse(factor: Tensor) -> bool:
         limit = 0.26
     else:
         limit = 0.4 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 0.6
-    return 0 < factor.count_nonzero() <= limit * factor.numel()
+    return 0 < int(factor.count_nonzero()) <= limit * factor.numel()
