@@ -36,7 +36,7 @@ PAPER_RULES = ("sgd", "rmsprop", "adam", "entropy-sgd", "acc-sgd")
 SHAPE = (1, 28, 28)
 ROUNDS = 5
 RUNS = (1, 24, 240)
-SHORT = [("lenet", "sgd"), ("nn2", "sgd"), ("nn3", "adam")]
+SHORT = [("nn2", "sgd"), ("nn3", "adam"), ("lenet", "sgd")]
 Contender = tuple[Callable[[], object], int]  # an epoch, and how many runs it advances
 
 

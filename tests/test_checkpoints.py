@@ -11,8 +11,8 @@ from study.run.checkpoints import Checkpoint, Checkpoints
 from study.run.courier import Courier
 from study.run.news import Reached, Saved, Spent
 from study.run.orders import Intervals
+from trimsgd.memory import is_out_of_memory
 from trimsgd.train.checkpoint import Snapshot
-from trimsgd.train.memory import is_out_of_memory
 from trimsgd.train.probe.brief import trained
 from trimsgd.train.training import Training
 

@@ -578,3 +578,9 @@ class FarFromZero(nn.Module):
 
     def forward(self, x):
         return self.head(self.first(x.flatten(1)) + 1000 - 1000)
+
+
+class Normed(nn.Sequential):
+    def __init__(self, shape, classes):
+        hidden = (nn.Linear(int(np.prod(shape)), 12), nn.LayerNorm(12), nn.SiLU(), nn.Dropout(0.2))
+        super().__init__(nn.Flatten(), *hidden, nn.Linear(12, classes))

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from study.run.news import News, Reached, Saved, Spent
 from study.run.orders import Intervals
-from trimsgd.train.memory import is_out_of_memory
+from trimsgd.memory import is_out_of_memory
 from trimsgd.train.training import Training
 
 

@@ -37,11 +37,11 @@ from study.store.folders import cache_folder
 from trimsgd import devices
 from trimsgd.errors import InputError, Replan
 from trimsgd.hardware import Hardware
+from trimsgd.memory import is_out_of_memory
 from trimsgd.plugins.loading import LOADER
 from trimsgd.plugins.references import users_line
 from trimsgd.spec import Form
 from trimsgd.train import pulse, timing
-from trimsgd.train.memory import is_out_of_memory
 from trimsgd.train.probe import probe
 from trimsgd.train.probe.choice import choose
 from trimsgd.train.resident import Resident
@@ -59,7 +59,7 @@ def hardware(device: str | None) -> Hardware:
 
 def first_device(device: str | None) -> str:
     """Where a worker trains that is given `device`."""
-    return devices.resolve(device)[0]
+    return devices.first(device)
 
 
 def work(order: Order, device: str | None, name: str, line: Line) -> Any:

@@ -3,17 +3,20 @@
 python -m pytest tests/cuda_code/matrix.py
 """
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 import convolutions
+import users_code
 from cuda_code import cases, checks
 from cuda_code.cards import H100, RTX_3090, T4
 from cuda_code.processes import needs_triton, on_card  # noqa: F401
-from small import assert_close, gaps
+from small import assert_close, few_digits, gaps
 from trimsgd.rules.built_in import RULES
 from trimsgd.settings import PAPER_MODELS
-from trimsgd.spec import Pack
+from trimsgd.spec import Pack, Traits
 
 pytestmark = needs_triton
 
@@ -67,3 +70,20 @@ def test_the_convolution_fits_the_shared_memory_of_a_consumer_card(on_card):  # 
     pack = cases.full_pack("lenet", "sgd", "bfloat16")
     launches = on_card(RTX_3090, checks.launches, pack, cases.like_mnist())
     assert {"convolve_and_pool", "input_gradient"} <= {launch.name for launch in launches}
+
+
+@pytest.mark.parametrize(("card", "precision"), [(T4, "float32"), (H100, "bfloat16")], ids=["sm_75", "sm_90"])
+def test_a_users_module_with_pytorchs_optimizer_compiles(on_card, card, precision):  # noqa: F811
+    assert on_card(card, checks.launches, users_pack(precision), few_digits())
+
+
+def test_a_users_module_follows_the_plain_loop(on_card):  # noqa: F811
+    assert_close(
+        *on_card(H100, checks.interpreted, users_pack("float32"), cases.small_images(1), interpret=True)
+    )
+
+
+def users_pack(precision):
+    run = replace(cases.small_pack("nn2", "adam", precision).runs[0], rule="torch.optim:AdamW")
+    run = replace(run, model=f"{users_code.__file__}:Normed", arguments={})
+    return Pack((run, replace(run, seed=1)), Traits(traced=True))

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from trimsgd.errors import Failure, InputError
+from trimsgd.memory import is_out_of_memory
 
 _OUR_PACKAGES = ("trimsgd", "study")
 
@@ -74,6 +75,8 @@ def blaming(activity: str) -> Iterator[None]:
     except (InputError, Failure):
         raise
     except (Exception, SystemExit) as error:
+        if is_out_of_memory(error):
+            raise
         raise InputError(
             f"{activity} failed with {type(error).__name__}: {error}{users_line(error)}"
         ) from None

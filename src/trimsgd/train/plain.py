@@ -11,11 +11,11 @@ from torch import Tensor
 
 from trimsgd import draws
 from trimsgd.errors import Failure, InputError
+from trimsgd.memory import is_out_of_memory
 from trimsgd.spec import Pack, is_reference
 from trimsgd.train import pieces, pulse
 from trimsgd.train.epochs import Epoch, Epochs, batch, mixed
 from trimsgd.train.learner import Batch, Learner
-from trimsgd.train.memory import is_out_of_memory
 from trimsgd.train.resident import in_chunks, inputs
 from trimsgd.train.weights import Weights
 

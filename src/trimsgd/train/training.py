@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from statistics import fmean
 
+from trimsgd import devices
 from trimsgd.plugins.loading import LOADER
 from trimsgd.spec import Curves, Outcome, Pack
 from trimsgd.train import examples, pieces, pulse
@@ -46,6 +47,8 @@ class Training:
         pulse.beat()
         self.pack, self.data, first = pack, data, pack.runs[0]
         pieces.load_code(first)
+        if data.device.type == "cuda":
+            devices.make_gpus_exact()  # importing a user's code may have allowed TF32
         self.task = pieces.task_of(first, data.form)
         self.epochs = Epochs(pack.runs, data)
         self.route: Route = _ROUTES[pack.traits.route](pack, self.epochs)

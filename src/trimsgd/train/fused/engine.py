@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
+from trimsgd.memory import is_out_of_memory
 from trimsgd.train.fused import agreement
 from trimsgd.train.fused.step import State, Tables
-from trimsgd.train.memory import is_out_of_memory
 
 Result = TypeVar("Result")
 Call = Callable[[], object]

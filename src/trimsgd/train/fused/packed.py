@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from trimsgd.errors import Replan
+from trimsgd.memory import is_out_of_memory
 from trimsgd.plugins.loading import LOADER
 from trimsgd.rules.rule import Rule
 from trimsgd.rules.rule_update import as_matrix
@@ -19,7 +20,6 @@ from trimsgd.train.fused.losses import LOSSES
 from trimsgd.train.fused.network import FusedNetwork
 from trimsgd.train.fused.recognition import layers_of
 from trimsgd.train.fused.step import Program, State, Tables
-from trimsgd.train.memory import is_out_of_memory
 from trimsgd.train.network import Network
 from trimsgd.train.resident import Resident
 from trimsgd.train.traced.network import TracedNetwork, network_for

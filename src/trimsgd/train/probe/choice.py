@@ -8,9 +8,9 @@ from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
+from trimsgd.memory import is_out_of_memory
 from trimsgd.spec import Pack, Run, Traits
 from trimsgd.train import pulse
-from trimsgd.train.memory import is_out_of_memory
 from trimsgd.train.probe import routes
 from trimsgd.train.resident import Resident
 from trimsgd.train.traced.network import network_for
@@ -19,6 +19,7 @@ from trimsgd.train.training import Training
 _EPOCHS = 3
 _STEPS = 24  # in each of them, for a model as cheap as `nn2`
 _SHARE_OF_STUDY = 0.05  # that may go into compiling more than the most promising way
+_PACKS_GAIN = 1.5  # a pack gains about this much more from compiling than a single run
 _LEAD = 0.95  # a later way must take less than this of an earlier one's time, or noise would choose
 
 
@@ -42,7 +43,7 @@ def choose(
     uncompiled = {way: timing(way, compile=False) for way in ways}
     compiled: dict[Traits, float] = {}
     budget = _SHARE_OF_STUDY * steps * min(uncompiled.values())
-    for way in sorted(ways, key=uncompiled.__getitem__):
+    for way in sorted(ways, key=lambda way: uncompiled[way] * (_PACKS_GAIN if way.alone else 1)):
         has_time = not compiled or time.monotonic() - began < budget
         if way.route != "plain" and has_time and math.isfinite(uncompiled[way]):
             compiled[way] = timing(way, compile=True)

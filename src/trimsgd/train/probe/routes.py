@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from trimsgd import draws
 from trimsgd.errors import Replan
+from trimsgd.memory import is_out_of_memory
 from trimsgd.plugins.digest import digest
 from trimsgd.plugins.loading import LOADER
 from trimsgd.rules.rule import Rule
@@ -89,6 +90,8 @@ def _obstacle(traits: Traits, plain: Training) -> str | None:
     except Replan as replan:
         return replan.obstacle
     except Exception as error:
+        if is_out_of_memory(error):
+            return "a pack does not fit in memory"
         return f"it fails in a pack with {type(error).__name__}"
     return None if gap(plain, training, start) < _TOLERANCE else "a pack ends elsewhere than the plain loop"
 

@@ -17,7 +17,7 @@ from trimsgd.train.learner import Batch, outputs_of, training_loss, trimmed_mean
 _UNSEEN: dict[Any, str] = {
     Tensor.data.__get__: ".data",  # type: ignore[attr-defined]
     Tensor.data.__set__: ".data",  # type: ignore[attr-defined]
-    Tensor.grad.__get__: ".grad",
+    Tensor.grad.__get__: ".grad",  # type: ignore[union-attr]
     Tensor.register_hook: "register_hook",
     Tensor.numpy: "numpy",
     Tensor.tolist: "tolist",
