@@ -1,9 +1,7 @@
 """Whether a fast call does to a pack's state what a plain one does. The state is left as it was found."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from statistics import median_low
 from typing import Any
 
 import torch
@@ -33,6 +31,7 @@ def over_two_calls(replay: Call, plain: Call, state: State) -> bool:
 
 def but_for_rounding(compiled: Call, plain: Call, state: State, half_precision: bool) -> bool:
     """For other kernels than the plain call's. What the two return is compared too."""
+    share = _HALF_PRECISION_GAP if half_precision else _FULL_PRECISION_GAP
     with restoring(state):
         _disturb(state)
         with restoring(state):
@@ -68,14 +67,14 @@ def _disturb(state: State) -> None:
 
 
 def _are_near(got_part: object, wanted_part: object, start_part: object, share: float) -> bool:
-    """Whether each tensor has ended where it should, within a share of the way from its start."""
+    """Whether each tensor has ended where it should, within that share of the way from its start."""
     got, wanted, start = _tensors(got_part), _tensors(wanted_part), _tensors(start_part)
     if not wanted:
         return not got
     ways = [_size(end.float() - begin.float(), end) for end, begin in zip(wanted, start, strict=True)]
-    share = _HALF_PRECISION_GAP if half_precision else _FULL_PRECISION_GAP
     # A gradient that should be zero, as that of a bias before batch norm, consists of rounding alone.
-    least_way = math.hypot(*ways) / 4 if half_precision else median_low(ways) / 10
+    upper_quartile = sorted(ways)[(len(ways) - 1) * 3 // 4]
+    least_way = upper_quartile / 10
     for mine, end, way in zip(got, wanted, ways, strict=True):
         if not end.is_floating_point():
             is_near = torch.equal(mine, end)

@@ -34,6 +34,8 @@ class Replay(Interpreter):
             return args[0].reshape(args[1])
         if operator in (aten.alias.default, aten.clone.default, aten.detach.default) and not kwargs:
             return args[0]
+        if operator is aten._to_copy.default and _is_cast(node):
+            return args[0].to(kwargs["dtype"])
         if operator in PRODUCTS and not kwargs:
             return self._product(node, args)
         if operator is aten.convolution.default:
@@ -61,6 +63,11 @@ class Replay(Interpreter):
             return images.pool_backward(*args[:2]) if images.halves(*args[1:-1]) else _POOL_BACKWARD(*args)
         pooled, indices = _POOL(*args)  # the compiler drops whichever of these nothing reads
         return images.pool(args[0]) if images.halves(*args) else pooled, indices
+
+
+def _is_cast(node: Node) -> bool:
+    stays = node.all_input_nodes[0].meta["val"].device == node.meta["val"].device
+    return stays and "dtype" in node.kwargs
 
 
 def _with_draws(operator: object, args: Sequence[Any], drawn: Tensor) -> Any:
