@@ -6,7 +6,9 @@ from trimsgd.errors import InputError
 from trimsgd.models.building import MODELS, build
 from trimsgd.rules.rule_update import as_matrix
 from trimsgd.spec import Form
-from trimsgd.train.fused.recognition import network_of
+from trimsgd.train.fused.losses import cross_entropy
+from trimsgd.train.fused.network import FusedNetwork
+from trimsgd.train.fused.recognition import layers_of
 
 
 def stock_lenet(parameters, x):
@@ -18,7 +20,7 @@ def stock_lenet(parameters, x):
 @pytest.mark.parametrize("shape", [(3, 32, 32), (1, 16, 16), (2, 19, 23), (1, 22, 17)])
 def test_lenet_and_its_backward_pass_adapt_to_the_image(shape):
     module, generator = build(MODELS["lenet"], {}, Form(shape, 4), 0), torch.Generator().manual_seed(0)
-    network = network_of(module, shape)
+    network = FusedNetwork(*layers_of(module, shape), cross_entropy, torch.float64)
     weights = [as_matrix(parameter).double() for parameter in module.parameters()]
     x, dy = (torch.randn(size, generator=generator).double() for size in ((5, *shape), (5, 4)))
     parameters = [

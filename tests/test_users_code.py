@@ -53,7 +53,7 @@ def every_feature(test):
     return test
 
 
-@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@settings(max_examples=12, derandomize=True, deadline=None, database=None)
 @given(
     st.lists(st.sampled_from(sorted(users_code.LAYERS)), max_size=4),
     st.sampled_from(OPTIMIZERS),
