@@ -47,7 +47,9 @@ def test_lenet_in_bfloat16_stays_near_the_plain_loop(on_card):  # noqa: F811
 
 
 @pytest.mark.parametrize(
-    "sizes", [convolutions.ODD_SIDES, convolutions.SEVERAL_CELLS_EACH_WAY, convolutions.SEVERAL_BLOCKS_OF_EACH_KIND], ids=str
+    "sizes",
+    [convolutions.ODD_SIDES, convolutions.SEVERAL_CELLS_EACH_WAY, convolutions.SEVERAL_BLOCKS_OF_EACH_KIND],
+    ids=str,
 )
 def test_the_convolution_follows_pytorch(on_card, sizes):  # noqa: F811
     on_card(H100, convolutions.assert_kernels_follow_pytorch, sizes, torch.bfloat16, interpret=True)

@@ -24,12 +24,14 @@ class SharedGradients(PlainLoop):
     def __init__(self, pack: Pack, epochs: Epochs) -> None:
         super().__init__(pack, epochs)
         self._packed = Packed(pack, epochs, [learner.module for learner in self.learners])
-        self._differentiate = self._packed.bind(Program.gradients_in_rows)
+        self._differentiate = self._packed.bind(Program.gradients_of_parameters)
         network, state = self._packed.program.network, self._packed.state
         self._copies = [
-            weight[index].view(shape)
+            [
+                weight[index].view(shape)
+                for weight, shape in zip(state.computed_at(), network.shapes, strict=True)
+            ]
             for index in range(len(pack.runs))
-            for weight, shape in zip(state.computed_at(), network.shapes, strict=True)
         ]
         for index, learner in enumerate(self.learners):
             for buffer, stacked in zip(learner.module.buffers(), state.buffers, strict=True):
@@ -52,12 +54,12 @@ class SharedGradients(PlainLoop):
     def _step(self, step: int) -> None:
         if step == 0:
             self._random = draws.global_state()
+            self._copy_all_in()
         if any(
             p._backward_hooks or p._post_accumulate_grad_hooks or not p.requires_grad
             for p in self._parameters
         ):
             raise frozen.obstacle("its optimizer puts hooks on parameters, or freezes them")
-        self._copy_in()
         if self._packed.random:
             self._packed.random.draw()
         self._packed.state.position.fill_(step)
@@ -67,19 +69,25 @@ class SharedGradients(PlainLoop):
         for index, learner in enumerate(self.learners):
             if self._broken[index]:
                 continue
+            # Widening the gradients and copying the weights run by run finds both still in the core's cache.
             for parameter, gradient in zip(learner.parameters, gradients, strict=True):
-                parameter.grad = gradient[index].view(parameter.shape)
+                parameter.grad = gradient[index].float()
             with self._breakdown_noted(index):
                 self._update(step, index, losses[index], functools.partial(self._batch, step, index))
+            self._copy_in(index)
 
     def outputs(self, examples: Tensor) -> list[Iterable[Tensor] | None]:
-        self._copy_in()
+        self._copy_all_in()
         outputs = self._packed.outputs(self._packed.state.computed_at(), examples)
         return [None if broken else chunks for broken, chunks in zip(self._broken, outputs, strict=True)]
 
     def _tags(self) -> str:
         return digest([vars(p) for p in self._parameters]) if self._reads_tags else ""
 
+    def _copy_all_in(self) -> None:
+        for index in range(len(self.learners)):
+            self._copy_in(index)
+
     @torch.no_grad()
-    def _copy_in(self) -> None:
-        torch._foreach_copy_(self._copies, self._parameters)  # type: ignore[arg-type]
+    def _copy_in(self, index: int) -> None:
+        torch._foreach_copy_(self._copies[index], self.learners[index].parameters)  # type: ignore[arg-type]

@@ -42,7 +42,7 @@ class FusedNetwork:
         outputs, backward = self.forward(weights, batches.x)
         losses, slopes = self.loss(outputs, batches.targets, batches.mix, batches.smoothing)
         shares = example_weights(losses, batches.window)
-        return [gradient.float() for gradient in backward(slopes * shares[:, None])], losses, shares
+        return backward(slopes * shares[:, None]), losses, shares
 
     def chunks(self, examples: Tensor) -> Sequence[Tensor]:
         return examples.split(128 if self.convolutions else 512)

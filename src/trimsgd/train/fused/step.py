@@ -58,13 +58,16 @@ class Program:
         for at, shape in enumerate(self.network.shapes):
             normals = self._normals(at, state, tables) if self.rule.normals else None
             c = for_weight(self.names, row, shape)
-            apply(self.rule, state.weights[at], gradients[at], state.rule[at], c, normals)
+            apply(self.rule, state.weights[at], gradients[at].float(), state.rule[at], c, normals)
         _round(state)
         state.totals.add_(tally)
         state.position.add_(1).remainder_(len(tables.epoch.order))
 
     def gradients(self, state: State, tables: Tables) -> tuple[Tensor, ...]:
-        """Those of the next batch's trimmed mean loss, clipped, and then its part of `State.totals`."""
+        """Those of the next batch's trimmed mean loss, clipped, and then its part of `State.totals`.
+
+        A gradient may still be in the precision of the product that it comes from.
+        """
         epoch, extras = tables.epoch, tables.epoch.extras
         moves = _row(extras["moves"], state) if "moves" in extras else None
         x = batch(tables.examples, _row(epoch.order, state), moves, self.network.input_precision)
@@ -78,15 +81,19 @@ class Program:
         gradients, losses, shares = self.network.differentiate(state.computed_at(), state.buffers, batches)
 
         if "clip" in extras:
-            norms = torch.stack([gradient.square().sum((1, 2)) for gradient in gradients]).sum(0).sqrt()
+            norms = (
+                torch.stack([gradient.float().square().sum((1, 2)) for gradient in gradients]).sum(0).sqrt()
+            )
             scales = (extras["clip"] / (norms + 1e-6)).clamp(max=1)
             gradients = [gradient * scales[:, None, None] for gradient in gradients]
         removed = _row(epoch.wrong, state) & (shares == 0)
         return *gradients, torch.stack([losses, losses * shares, removed.float()])
 
-    def gradients_in_rows(self, state: State, tables: Tables) -> tuple[Tensor, ...]:
-        """The same, laid out as a module's parameters are."""
-        return tuple(each.contiguous() for each in self.gradients(state, tables))
+    def gradients_of_parameters(self, state: State, tables: Tables) -> tuple[Tensor, ...]:
+        """The same, each as [R, ...] in its parameter's shape and layout."""
+        *gradients, tally = self.gradients(state, tables)
+        shaped = zip(gradients, self.network.shapes, strict=True)
+        return *(gradient.contiguous().view(len(gradient), *shape) for gradient, shape in shaped), tally
 
     def predict(self, state: State, tables: Tables) -> Tensor:
         """The outputs [R, n, ...] for all of the tables' examples."""

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 
 from trimsgd.memory import is_out_of_memory
 from trimsgd.spec import Pack, Run, Traits
@@ -73,15 +72,23 @@ def _step_seconds(run: Run, data: Resident, size: int, way: Traits, compile: boo
     """Those of one run, in the best of a few epochs; infinite if that way fails."""
     pulse.beat(pulse.LONG)
     size = 1 if way.alone or way.route == "plain" else size
-    ends = [0.0]
     try:
         with warnings.catch_warnings(action="ignore"):
-            training = Training(Pack((replace(run, epochs=_EPOCHS + 1),) * size, way, compile), data)
-            while training.epoch < _EPOCHS and not training.done:
-                training.advance()
-                ends.append(training.seconds)
-        return min(end - start for start, end in pairwise(ends)) / training.epochs.steps / size
+            training = Training(Pack((replace(run, epochs=_EPOCHS),) * size, way, compile), data)
+            return (
+                min(_epoch_seconds(training, number) for number in range(_EPOCHS))
+                / training.epochs.steps
+                / size
+            )
     except Exception as error:
         if size == 1 or not is_out_of_memory(error):
             return math.inf
     return _step_seconds(run, data, size // 2, way, compile)  # out here, the failed pack's memory is free
+
+
+def _epoch_seconds(training: Training, number: int) -> float:
+    """Without evaluation, which would have to be compiled too."""
+    epoch, factors = training.epochs.draw(number), training.epochs.factors(number)
+    began = time.perf_counter()
+    training.route.train(number, epoch, factors).cpu()  # that waits for a GPU
+    return time.perf_counter() - began

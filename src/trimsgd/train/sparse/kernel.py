@@ -23,6 +23,8 @@ _FEATURES = os.environ.get("NUMBA_CPU_FEATURES") or numba.core.codegen.get_host_
 LANES = 16 if "+avx512f" in _FEATURES else 8
 """The floats in one vector register."""
 
+_WITHOUT_SIGN = np.uint32(0x7FFFFFFF)
+
 
 class Stretch(NamedTuple):
     """What is summed in registers: `strips` rows of `width` floats. In `dense` they lie `gap` apart, and in
@@ -51,21 +53,23 @@ def compiled(stretch: Stretch) -> Callable[..., None]:
         clears: bool,
     ) -> None:
         slices = -(-len(columns) // depth)
-        values = np.empty(len(rows) * len(columns) + 1, np.float32)
-        places = np.empty(len(values), np.uint32)
+        # A term has a number's bits in its lower half, and its place in `dense` in the upper.
+        terms = np.empty(len(rows) * len(columns) + 1, np.uint64)
         ends = np.zeros(slices * len(rows) + 1, np.uint64)
-        in_sparse, in_dense = columns[:, SPARSE].copy(), columns[:, DENSE].astype(np.uint32)
+        numbers = sparse.view(np.uint32)
+        in_sparse, places = columns[:, SPARSE].copy(), columns[:, DENSE] << np.uint64(32)
         for block in blocks:
             count = np.uint64(0)
             for part in range(slices):
                 own = slice(part * depth, (part + 1) * depth)
-                offsets, own_places = in_sparse[own], in_dense[own]
+                offsets, own_places = in_sparse[own], places[own]
                 for row in range(len(rows)):
                     start = block[SPARSE] + rows[row, SPARSE]
                     for column in range(len(offsets)):
-                        value = sparse[start + offsets[column]]
-                        values[count], places[count] = value, own_places[column]
-                        count += np.uint64(value != 0)  # a branch here would be mispredicted all the time
+                        bits = numbers[start + offsets[column]]
+                        terms[count] = own_places[column] | bits
+                        # A branch here would be mispredicted all the time.
+                        count += np.uint64(bits & _WITHOUT_SIGN != 0)
                     ends[part * len(rows) + row + 1] = count
 
             for tile in tiles:
@@ -76,8 +80,8 @@ def compiled(stretch: Stretch) -> Callable[..., None]:
                         first, end = own_ends[row], own_ends[row + 1]
                         if first < end or overwrites:
                             at = target + rows[row, OUT]
-                            terms = (values, places, first, end)
-                            _add_sum(width, strips, gap, out, at, overwrites, dense, source, terms)  # type: ignore[call-arg]
+                            own_terms = (terms, first, end)
+                            _add_sum(width, strips, gap, out, at, overwrites, dense, source, own_terms)  # type: ignore[call-arg]
 
     # Numba names its cache files by this, and two processes that add to one file can mix up its entries.
     loop.__qualname__ = "loop_{}_{}_{}_{}".format(*stretch, LANES)
@@ -97,8 +101,8 @@ def _add_sum(
     source: Any,
     terms: Any,
 ) -> Any:
-    """out[at:] += Σ values[i]·dense[source + places[i]:], where `terms` are the values, the places,
-    the first i and the end. With `overwrites`, what was in `out` does not count.
+    """out[at:] += Σ number·dense[source + place:], over `terms`: an array, its first index and its end.
+    With `overwrites`, what was in `out` does not count.
 
     Numba has no vector type, and its own loops would keep the sums in memory.
     """
@@ -110,34 +114,16 @@ def _add_sum(
             return context.make_array(kind)(context, builder, array).data
 
         out_array, out_offset, is_first, dense_array, dense_offset, given = arguments[3:]
-        values, places, first, end = cgutils.unpack_tuple(builder, given)
+        array, first, end = cgutils.unpack_tuple(builder, given)
         target = builder.gep(data(out, out_array), [out_offset])
         base = builder.gep(data(dense, dense_array), [dense_offset])
-        _emit(
-            builder,
-            stretch,
-            target,
-            base,
-            data(terms[0], values),
-            data(terms[1], places),
-            first,
-            end,
-            is_first,
-        )
+        _emit(builder, stretch, target, base, data(terms[0], array), first, end, is_first)
 
     return signature, generate
 
 
 def _emit(
-    builder: Any,
-    stretch: Stretch,
-    target: Any,
-    base: Any,
-    values: Any,
-    places: Any,
-    first: Any,
-    end: Any,
-    overwrites: Any,
+    builder: Any, stretch: Stretch, target: Any, base: Any, terms: Any, first: Any, end: Any, overwrites: Any
 ) -> None:
     def vector(pointer: Any, offset: int, kind: Any) -> Any:
         return builder.bitcast(builder.gep(pointer, [ir.IntType(64)(offset)]), kind.as_pointer())
@@ -150,8 +136,11 @@ def _emit(
             registers.append((kind, total, strip * stretch.gap + start, strip * stretch.width + start))
 
     with cgutils.for_range_slice(builder, first, end, first.type(1)) as (index, _):
-        value = builder.load(builder.gep(values, [index]))
-        place = builder.zext(builder.load(builder.gep(places, [index])), first.type)
+        pointer = builder.gep(terms, [index])
+        value = builder.load(
+            builder.bitcast(pointer, ir.FloatType().as_pointer())
+        )  # the lower half lies first
+        place = builder.lshr(builder.load(pointer), first.type(32))
         source = builder.gep(base, [place])
         for kind, total, in_dense, _ in registers:
             alone = builder.insert_element(kind(None), value, ir.IntType(32)(0))

@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import conv2d, pad
 
 from trimsgd.train.fused.layers import max_pool
+from trimsgd.train.fused.operators import opaque
 
 aten = torch.ops.aten
 
@@ -19,24 +20,32 @@ def channels_last(pictures: Tensor) -> Tensor:
 
 def convolution(x: Tensor, weight: Tensor, *rest: Any) -> Tensor:
     """`aten.convolution`, with channels last."""
-    x, weight = _with_two_channels(x, weight, rest[4])
+    if _is_grey_on_cpu(x, rest[4]):
+        return _grey_convolution(x, weight, *rest[:4]).permute(0, 3, 1, 2)
     return aten.convolution.default(channels_last(x), channels_last(weight), *rest)
 
 
 def convolution_backward(dy: Tensor, x: Tensor, weight: Tensor, *rest: Any) -> Any:
     """`aten.convolution_backward`, with channels last."""
-    arguments = [channels_last(each) for each in (dy, *_with_two_channels(x, weight, rest[4]))]
-    dx, d_weight, d_bias = aten.convolution_backward.default(*arguments, *rest)
-    if arguments[1].shape == x.shape:
-        return dx, d_weight, d_bias
-    return *(None if each is None else each[:, :1] for each in (dx, d_weight)), d_bias
+    if not _is_grey_on_cpu(x, rest[4]):
+        return aten.convolution_backward.default(*map(channels_last, (dy, x, weight)), *rest)
+    x, weight = x.expand(-1, 2, -1, -1), weight.expand(-1, 2, -1, -1)  # each channel gets the same gradients
+    *of_inputs, d_bias = convolution_backward(dy, x, weight, *rest)
+    return *(None if each is None else each[:, :1] for each in of_inputs), d_bias
 
 
-def _with_two_channels(x: Tensor, weight: Tensor, transposed: bool) -> tuple[Tensor, Tensor]:
-    """Grey pictures have no layout by which PyTorch would know to put the outputs' channels last."""
-    if x.ndim != 4 or x.shape[1] > 1 or transposed:
-        return x, weight
-    return x.expand(-1, 2, -1, -1), torch.cat([weight, torch.zeros_like(weight)], 1)
+def _is_grey_on_cpu(x: Tensor, transposed: bool) -> bool:
+    """With one channel, the compiler drops the strides by which PyTorch knows to put the outputs' last."""
+    return x.device.type == "cpu" and x.ndim == 4 and x.shape[1] == 1 and not transposed
+
+
+@opaque(torch.Tag.needs_contiguous_strides)
+def _grey_convolution(
+    x: Tensor, weight: Tensor, bias: Tensor | None, stride: list[int], padding: list[int], dilation: list[int]
+) -> Tensor:
+    """[B, rows, columns, outputs]"""
+    y = conv2d(x, weight.clone(memory_format=torch.channels_last), bias, stride, padding, dilation)
+    return y.permute(0, 2, 3, 1).contiguous()
 
 
 def is_simple(dy: Tensor, x: Tensor, weight: Tensor, *rest: Any) -> bool:
@@ -61,7 +70,11 @@ def sparse_convolution_backward(dy: Tensor, x: Tensor, weight: Tensor, *rest: An
             .narrow(2, beside, x.shape[2])
         )
         dx = dx.permute(0, 3, 1, 2).to(precision)
-    d_weight = weight_gradient(dy, padded, [*weight.shape]).permute(0, 3, 1, 2).to(precision)
+    outputs, rows, columns, channels = weight.shape
+    spare = -columns % 4 if channels == 1 else 0  # a kernel's row then fills a whole vector
+    wider = pad(padded, (0, 0, 0, spare)) if spare else padded
+    d_weight = weight_gradient(dy, wider, [outputs, rows, columns + spare, channels])[:, :, :columns]
+    d_weight = d_weight.permute(0, 3, 1, 2).to(precision)
     return dx, d_weight, dy.sum((0, 1, 2)).to(precision) if wanted[2] else None
 
 
