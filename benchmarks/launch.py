@@ -52,7 +52,7 @@ CASES = {
     "resnet": Case("resnet", "adam", _ADAM[1:3], _NOISE[:2], 1, 2, ("bfloat16", "compiled")),
     "transformer": Case("transformer", "adam", _ADAM, _NOISE[:2], 1, 3, ("bfloat16", "compiled")),
     "nn2": Case("nn2", "sgd", _SGD, _NOISE, 10, 3, ("B", "vmap"), race=True),
-    "lenet": Case("lenet", "sgd", _SGD, _NOISE, 1, 2, ("B", "bfloat16")),
+    "lenet": Case("lenet", "sgd", _SGD, _NOISE[:3], 1, 2, ("B", "bfloat16")),
     "nn2-avx2": Case("nn2", "sgd", _SGD, _NOISE, 2, 8, avx2=True),
     "lenet-avx2": Case("lenet", "sgd", _SGD, _NOISE[:2], 1, 3, avx2=True),
 }

@@ -25,13 +25,14 @@ from test_users_code import CODE, in_slices, theirs
 from trimsgd.errors import Replan
 from trimsgd.models.transformer import Transformer
 from trimsgd.spec import Pack, Traits
+from trimsgd.train import frozen, pieces
 from trimsgd.train.probe import probe, routes
 from trimsgd.train.probe.brief import trained
 from trimsgd.train.probe.choice import choose
 from trimsgd.train.training import Training
 
 TRACED = Traits(traced=True)
-TRACEABLE = "Tied WeightNorm SpectralNorm BatchNorm LayerNorm Dropout InBuffer Reversed Jitters"
+TRACEABLE = "Tied WeightNorm SpectralNorm BatchNorm LayerNorm Dropout InBuffer Reversed Jitters Cached"
 OBSTACLES = {
     "Hooked": "has a hook",
     "LateHook": "keeps state in Python",
@@ -45,10 +46,12 @@ OBSTACLES = {
     "Thawed": "frozen",
     "Frozen": "frozen",
     "Unused": "no gradient",
-    "InTensor": "cannot be traced",
+    "InTensor": "keeps state in Python",
     "Bounded": "changes a parameter",
     "ByChance": "random numbers",
     "Shuffled": "differs from seed to seed",
+    "Listed": "outside its parameters",
+    "Recomputed": "in the backward pass",
     "Reentrant": "cannot be traced",
 }
 
@@ -73,10 +76,40 @@ def test_what_a_trace_would_freeze_is_refused(layer):
         Training(Pack(two_seeds(theirs("Assembled", "sgd", {"layers": layer})), TRACED), few_digits())
 
 
-def test_every_feature_is_one_or_the_other_or_found_by_the_check():
-    assert {*TRACEABLE.split(), *OBSTACLES, "Recomputed"} == users_code.LAYERS.keys()
-    run = theirs("Assembled", "sgd", {"layers": "Recomputed"})  # its dropout draws twice in a trace
+def test_every_feature_is_one_or_the_other():
+    assert {*TRACEABLE.split(), *OBSTACLES} == users_code.LAYERS.keys()
+
+
+def test_a_model_that_differs_by_seed_is_found_before_training():
+    run = theirs("Assembled", "sgd", {"layers": "Shuffled"})
     assert routes.by_trace([run], few_digits(), PLAIN).route == "plain"
+
+
+def test_parameters_never_share_a_gradient():
+    pack, resident = Pack((theirs("Summed", "DecaysInPlace"),), replace(TRACED, route="shared")), few_digits()
+    assert_close(
+        vectors(trained(pack, resident)), vectors(alone(pack.runs[0], resident)), start_of(pack, resident)
+    )
+
+
+def test_an_lstm_is_counted_and_survives_the_choice(monkeypatch):
+    monkeypatch.setattr("trimsgd.train.probe.choice._step_seconds", lambda *given, compile: 1)
+    run = theirs("Recurrent", "sgd")
+    traits = probe([run], few_digits()).traits
+    assert traits.cost > 2
+    assert choose([run], few_digits(), traits, size=1, cost=traits.cost, steps=1).timed
+
+
+def test_torchvisions_models_on_grey_images_do_not_differ_by_seed():
+    run = run_of("torchvision.models:squeezenet1_1", "sgd")
+    pieces.load_code(run)
+    first, second = (pieces.module_of(replace(run, seed=seed), few_digits().form) for seed in (0, 1))
+    assert frozen.structure(first) == frozen.structure(second)
+
+
+def test_a_loss_may_be_a_module():
+    run = run_of("nn2", "sgd", 0, {"width": 8}, loss=f"{CODE}:WEIGHTED")
+    assert routes.by_trace([run], few_digits(), PLAIN).route == "fused"
 
 
 @pytest.mark.parametrize("device", DEVICES)

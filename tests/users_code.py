@@ -1,6 +1,7 @@
 """Modules and optimizers as people write them. The trainer loads this file as a user's."""
 
 import collections
+import functools
 
 import numpy as np
 import torch
@@ -194,6 +195,25 @@ class Shuffled(nn.Module):
         return x[:, self.order]
 
 
+class Listed(nn.Linear):
+    def __init__(self, width):
+        super().__init__(width, width)
+        self.all = [self.weight]
+
+    def forward(self, x):
+        return super().forward(x) / self.all[0].detach().norm()
+
+
+@functools.cache
+def _ramp(length):
+    return torch.linspace(0, 1, length)[:, None]
+
+
+class Cached(nn.Identity):
+    def forward(self, x):
+        return x + _ramp(len(x))
+
+
 LAYERS = {
     kind.__name__: kind
     for kind in (
@@ -218,6 +238,8 @@ LAYERS = {
         Jitters,
         ByChance,
         Shuffled,
+        Listed,
+        Cached,
     )
 } | {
     "WeightNorm": lambda width: parametrizations.weight_norm(nn.Linear(width, width)),
@@ -584,3 +606,31 @@ class Normed(nn.Sequential):
     def __init__(self, shape, classes):
         hidden = (nn.Linear(int(np.prod(shape)), 12), nn.LayerNorm(12), nn.SiLU(), nn.Dropout(0.2))
         super().__init__(nn.Flatten(), *hidden, nn.Linear(12, classes))
+
+
+class Summed(nn.Module):
+    def __init__(self, shape, classes):
+        super().__init__()
+        self.first, self.second = (nn.Parameter(torch.randn(784, classes) / 30) for _ in range(2))
+
+    def forward(self, x):
+        return x.flatten(1) @ (self.first + self.second)
+
+
+class DecaysInPlace(torch.optim.SGD):
+    @torch.no_grad()
+    def step(self):
+        for p in self.param_groups[0]["params"]:
+            p.sub_(p.grad.add_(p), alpha=self.param_groups[0]["lr"])
+
+
+class Recurrent(nn.Module):
+    def __init__(self, shape, classes):
+        super().__init__()
+        self.rows, self.head = nn.LSTM(28, 64, batch_first=True), nn.Linear(64, classes)
+
+    def forward(self, x):
+        return self.head(self.rows(x[:, 0])[0][:, -1])
+
+
+WEIGHTED = nn.CrossEntropyLoss(weight=torch.arange(10.0), reduction="none")

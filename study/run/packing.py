@@ -21,7 +21,8 @@ from trimsgd.hardware import Hardware
 from trimsgd.spec import DIAGNOSED_EXAMPLES, Pack, Run, Traits
 
 _COMPILE_FROM = 60_000  # steps of nn2 on a CPU, in all; compiling takes some seconds and saves a third
-_TRACE_FROM = 20_000  # the same for a traced model, where compiling saves more
+_TRACE_FROM = 20_000  # the same for tracing a model that would otherwise be in the plain loop
+_COMPILE_TRACE_FROM = 5_000  # uncompiled, a trace may be no faster than that loop
 _COMPILE_FROM_GPU = 1_000_000  # the same within one pack, as a GPU's packs differ in shape
 _DIAGNOSIS_EPOCHS = 1000  # over its sample, the curvature measures take about as long as this many
 
@@ -130,7 +131,9 @@ def describe(plan: Plan, needs: Sequence[Need]) -> Pack:
         alike = [
             cell._replace(optimizer=label) for label, other in space.optimizers.items() if other.rule == rule
         ]
-        is_long = work_of_program(plan, alike, stage) >= (_TRACE_FROM if traits.traced else _COMPILE_FROM)
+        is_long = work_of_program(plan, alike, stage) >= (
+            _COMPILE_TRACE_FROM if traits.traced else _COMPILE_FROM
+        )
     return Pack(runs, traits, is_long and traits.compiles)
 
 

@@ -1,6 +1,6 @@
 """What rules out a route that no longer runs a module's Python code at each step."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
@@ -39,18 +39,20 @@ def check_parts(module: nn.Module) -> None:
             raise obstacle("a parameter is frozen or lazy, has a hook or is not in float32")
 
 
-def structure(module: nn.Module, *others: object) -> str:
-    """A hash of all that the module and the others hold, but for the values of parameters and buffers."""
+def structure(module: nn.Module) -> str:
+    """A hash of all that the module holds, but for the values of parameters and buffers."""
     tensors = [*module.parameters(), *module.buffers()]
-    return digest([module, others, [(vars(each), tuple(each.shape)) for each in tensors]], tensors)
+    hooks = [layer._forward_pre_hooks for layer in module.modules()]  # their keys count up in a process
+    return digest([module, [(vars(each), tuple(each.shape)) for each in tensors]], [*tensors, *hooks])
 
 
 @contextmanager
-def stateless(module: nn.Module, others: Iterable[object] = ()) -> Iterator[None]:
+def stateless(module: nn.Module) -> Iterator[None]:
     """Refuse code that changes any Python state within the block, or draws random numbers."""
-    before, random = (structure(module, *others), LOADER.state()), draws.global_state()
+    before, random = (structure(module), LOADER.state()), draws.global_state()
     yield
-    if (structure(module, *others), LOADER.state()) != before:
+    if (structure(module), LOADER.state()) != before:
         raise obstacle("its code keeps state in Python")
+    check_parts(module)
     if draws.global_state() != random:
         raise obstacle("its code draws random numbers that we cannot draw ahead")

@@ -58,14 +58,21 @@ def choose(
 def _variants(run: Run, data: Resident, traced: Traits, size: int, has_own_layers: bool) -> Iterator[Traits]:
     """Where our own layers fit, a trace is worth timing only for the zeros that it skips."""
     kinds = [] if has_own_layers else [traced]
-    if data.device.type == "cpu" and network_for(run, data, smoothed=False, sparse=True).skips_zeros:
-        sparse = replace(traced, sparse=True)
-        if routes.checked_trace(run, data, sparse) == sparse:
-            kinds.append(sparse)
+    sparse = replace(traced, sparse=True)
+    may_skip_zeros = data.device.type == "cpu" and _has_zeros(run, data)
+    if may_skip_zeros and routes.checked_trace(run, data, sparse) == sparse:
+        kinds.append(sparse)
     for kind in kinds:
         yield kind
         if size > 1 and not kind.alone and not has_own_layers:
             yield replace(kind, alone=True)
+
+
+def _has_zeros(run: Run, data: Resident) -> bool:
+    try:
+        return network_for(run, data, smoothed=False, sparse=True).skips_zeros
+    except Exception:  # that rules out this way alone
+        return False
 
 
 def _step_seconds(run: Run, data: Resident, size: int, way: Traits, compile: bool) -> float:

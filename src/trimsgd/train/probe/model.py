@@ -73,13 +73,19 @@ def inspect(run: Run, data: Resident) -> Inspection:
 
 
 def _counting_products(module: nn.Module) -> list[int]:
-    """A list that gains the multiplications of each dense or convolutional layer that runs from now on."""
+    """A list that gains the multiplications of each layer with weights that runs from now on."""
     counts = []
 
     def count(layer: Any, inputs: object, outputs: Tensor) -> None:
         counts.append(outputs.numel() * (layer.weight[0].numel() + _FOR_OUTPUT))
 
+    def count_by_position(layer: Any, inputs: object, outputs: Any) -> None:
+        sequence = outputs[0] if isinstance(outputs[0], Tensor) else outputs[0].data  # it may be packed
+        counts.append(sequence[..., 0].numel() * sum(p.numel() for p in layer.parameters()))
+
     for layer in module.modules():
+        if isinstance(layer, nn.RNNBase | nn.MultiheadAttention):
+            layer.register_forward_hook(count_by_position)
         if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):
             layer.register_forward_hook(count)
     return counts

@@ -31,6 +31,7 @@ _SLOWER: dict[Route, Route] = {"fused": "shared", "shared": "plain"}
 _TOLERANCE = 0.1
 """Rounding now and then flips a ReLU or a sign, which an adaptive rule turns into a gap of some percent."""
 _GRADIENT_TOLERANCE = 0.05
+_ROUNDED_TOLERANCE = 0.4
 
 
 def narrowed(traits: Traits, plain: Training) -> Traits:
@@ -59,19 +60,32 @@ def checked_trace(run: Run, data: Resident, way: Traits) -> Traits:
     """That way with a trace, if it passes; else a slower route. Each parameter's gradient is compared too."""
     if way.route == "plain":
         return way
-    run, data, plain = shortened(run), first_steps(data, run), replace(way, route="plain")
-    way = narrowed(way, trained(Pack((run,), plain), data))
-    if way.route == "plain":
-        return way
-    gentle = by_gradients(run)
-    mates = () if way.alone else (with_settings(gentle, lr=gentle["lr"] / 2),)  # this one shares its batches
+    data, plain = first_steps(data, run), replace(way, route="plain")
+    way = narrowed(way, trained(Pack((shortened(run),), plain), data))
+    if way.route != "plain" and (obstacle := _trace_obstacle(by_gradients(run), data, way)):
+        return replace(plain, obstacle=obstacle)
+    return way
+
+
+def _trace_obstacle(run: Run, data: Resident, way: Traits) -> str | None:
+    def both(run: Run) -> tuple[Training, Training]:
+        mates = () if way.alone else (with_settings(run, lr=run["lr"] / 2),)  # this one shares its batches
+        return trained(Pack((run,), replace(way, route="plain")), data), trained(
+            Pack((run, *mates), way), data
+        )
+
     try:
-        packed = trained(Pack((gentle, *mates), way), data)
+        exact = replace(run, precision="float32")
+        start = vector(Training(Pack((exact,), way), data).route.weights(0))
+        Training(Pack((_mate(exact, 1, run["lr"]),), way), data)  # another seed's module must fit the trace
+        is_alike = agree(*both(exact), _GRADIENT_TOLERANCE)
+        if is_alike and run != exact:
+            is_alike = gap(*both(run), start) < _ROUNDED_TOLERANCE
     except Replan as replan:
-        return replace(plain, obstacle=replan.obstacle)
-    if agree(trained(Pack((gentle,), plain), data), packed, _GRADIENT_TOLERANCE):
-        return way
-    return replace(plain, obstacle="a trace of its model has other gradients")
+        return replan.obstacle
+    except Exception as error:
+        return f"its trace fails with {type(error).__name__}"
+    return None if is_alike else "a trace of its model has other gradients"
 
 
 def _obstacle(traits: Traits, plain: Training) -> str | None:

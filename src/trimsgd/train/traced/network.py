@@ -67,7 +67,12 @@ class TracedNetwork:
             *gradients, losses, shares = replay.run(
                 self._shaped(weights), buffers, x, targets, window, mix, smoothing
             )
-            return [g.reshape(w.shape) for g, w in zip(gradients, weights, strict=True)], losses, shares
+            # Copies, as two parameters may share a gradient, which an update may change.
+            return (
+                [g.reshape(w.shape).clone() for g, w in zip(gradients, weights, strict=True)],
+                losses,
+                shares,
+            )
 
         mix, smoothing = ([] if each is None else [each] for each in (batches.mix, batches.smoothing))
         own = [list(weights), list(buffers), batches.targets, batches.window, mix, smoothing]

@@ -23,7 +23,10 @@ _BY_SHAPE = {
 def random_nodes(graph: GraphModule) -> list[Node]:
     """The operations that draw, in their order."""
     found = [node for node in graph.graph.nodes if _draws(node)]
+    end_of_forward = graph.graph.output_node().all_input_nodes[-1]
     for node in found:
+        if node > end_of_forward:  # as when activation checkpointing repeats a dropout
+            raise frozen.obstacle("its model draws random numbers in the backward pass")
         operator: Any = node.target
         is_by_shape = operator.overloadpacket in _BY_SHAPE or operator is aten.bernoulli.p
         if not is_by_shape or node.kwargs.get("generator"):

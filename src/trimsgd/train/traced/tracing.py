@@ -1,6 +1,7 @@
 """Recording the operations of one run's forward and backward pass, as PyTorch itself runs them."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,7 +10,9 @@ from torch.func import functional_call, functionalize
 from torch.fx import GraphModule
 from torch.overrides import TorchFunctionMode
 
+from trimsgd import draws
 from trimsgd.errors import Replan
+from trimsgd.memory import is_out_of_memory
 from trimsgd.spec import Form, Run
 from trimsgd.train import frozen, pieces
 from trimsgd.train.learner import Batch, outputs_of, training_loss, trimmed_mean
@@ -35,7 +38,7 @@ class Passes(nn.Module):
     def __init__(self, run: Run, form: Form, device: torch.device) -> None:
         super().__init__()
         self.module = pieces.module_of(run, form).to(device)
-        self.loss = training_loss(run, form, smoothed=False)
+        self.loss = partial(training_loss(run, form, smoothed=False))  # a loss that is a module stays apart
         self.form, self.precision = form, run.precision
 
     def forward(self, x: Tensor, batch: Batch | None = None, smoothing: Tensor | None = None) -> Any:
@@ -100,17 +103,31 @@ def _trace(passes: Passes, arguments: Callable[..., tuple], examples: Sequence[A
 
     try:
         with frozen.stateless(passes), torch.set_grad_enabled(passes.training):
+            with draws.aside():
+                step(*examples)  # a cache of the user's must be filled with real tensors, not with stand-ins
             graph = recorded(step, examples)
+        _check_constants(graph, passes)
         with torch.no_grad():
             return recorded(functionalize(graph, remove="mutations"), examples)
     except Replan:
         raise
     except Exception as error:
+        if is_out_of_memory(error):
+            raise
         depends = "DataDependent" in type(error).__name__ or "DynamicOutputShape" in type(error).__name__
         reason = (
             "branches on its tensors' values" if depends else f"cannot be traced ({type(error).__name__})"
         )
         raise frozen.obstacle(f"its code {reason}") from error
+
+
+def _check_constants(graph: GraphModule, passes: Passes) -> None:
+    """A weight that the module reaches other than as its attribute, as through a list, gets no stand-in."""
+    own = {tensor.untyped_storage().data_ptr() for tensor in (*passes.parameters(), *passes.buffers())}
+    for node in graph.graph.find_nodes(op="get_attr"):
+        constant = getattr(graph, node.target)
+        if type(constant) not in (Tensor, nn.Parameter) or constant.untyped_storage().data_ptr() in own:
+            raise frozen.obstacle("its model holds a weight or a result outside its parameters and buffers")
 
 
 def recorded(function: Callable[..., Any], examples: Sequence[Any]) -> GraphModule:

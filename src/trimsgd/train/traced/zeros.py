@@ -18,7 +18,7 @@ _NARROWEST = 32  # numbers that each one that is not zero multiplies
 def sparse_nodes(graph: GraphModule, examples: Sequence[Any]) -> dict[Node, int]:
     """Run the graph on these inputs, whose buffers it changes. For each such node, which factor is sparse."""
     census = _Census(graph)
-    with draws.aside(), torch.no_grad():
+    with draws.aside():
         torch.manual_seed(0)
         census.run(*examples)
     return census.found
