@@ -78,7 +78,7 @@ def _order(plan: Plan, cells: Sequence[Cell], options: Options) -> Choose:
         plan.traits_of(first),
         plan.pack_sizes[first.model],
         cost,
-        steps=packing.work_of_program(plan, cells, "search") / cost,
+        steps=packing.work_of_program(plan, cells, "search") / max(cost, 1),
     )
 
 

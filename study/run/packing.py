@@ -34,12 +34,15 @@ def load(plan: Plan, cell: Cell) -> sizes.Load:
     return sizes.load_of(model, plan.traits_of(cell), form.shape if form else (), batch_size)
 
 
+def steps(plan: Plan, cell: Cell) -> float:
+    """Those of one of the cell's search runs."""
+    examples = plan.examples[cell.dataset][plan.space.select_on]
+    return examples // harmonic_mean(plan.space.batch_sizes(cell.optimizer)) * plan.space.epochs
+
+
 def work(plan: Plan, cell: Cell) -> float:
-    """The cost of one of the cell's search runs, in steps of `nn2`."""
-    steps = plan.examples[cell.dataset][plan.space.select_on] // harmonic_mean(
-        plan.space.batch_sizes(cell.optimizer)
-    )
-    return steps * plan.space.epochs * load(plan, cell).cost
+    """The cost of such a run, in steps of `nn2`."""
+    return steps(plan, cell) * load(plan, cell).cost
 
 
 def work_of_program(plan: Plan, cells: Sequence[Cell], stage: Stage) -> float:
@@ -52,7 +55,10 @@ def work_of_program(plan: Plan, cells: Sequence[Cell], stage: Stage) -> float:
         trials = most_trials(space, cell) * repeats(space)
         count = math.prod(len(domain) if isinstance(domain, tuple) else trials for domain in domains)
         programs = max(programs, min(count, trials))
-    return sum(work(plan, cell) * most_runs(space, cell)[stage] for cell in cells) / programs
+    cost = max(load(plan, cell).cost for cell in cells)
+    if any(traits.route == "plain" or traits.traced for traits in map(plan.traits_of, cells)):
+        cost = max(cost, 1)  # however small the model, Python takes that long over a step
+    return cost * sum(steps(plan, cell) * most_runs(space, cell)[stage] for cell in cells) / programs
 
 
 def repays_timing(plan: Plan, cells: Sequence[Cell]) -> bool:
