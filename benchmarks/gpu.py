@@ -20,7 +20,7 @@ from trimsgd import devices
 from trimsgd.errors import InputError
 
 CHECKOUT = Path(__file__).parents[1]
-TESTS = ["tests/test_gpu.py", "tests/test_training.py"]
+TESTS = ["tests/test_gpu.py", "tests/test_training.py", "tests/test_traced.py", "tests/compiling.py"]
 TESTS_SHARE = 0.45  # of the time, at most; the benchmark has the rest
 
 

@@ -102,7 +102,9 @@ def compare(case: Case, given: argparse.Namespace, folder: Path) -> None:
     ours = ["study", "launch", space, "--data-dir", given.data_dir, "--root"]
     commands = {"cold": [*ours, folder / "cold"], "warm": [*ours, folder / "warm"]}
     if case.race:
-        commands["racing, warm"] = [*ours, folder / "race", "--set", "search.race=true"]
+        for cache in ("half warm", "warm"):  # a race also trains single runs, whose step is compiled apart
+            name = f"racing, {cache}"
+            commands[name] = [*ours, folder / name, "--set", "search.race=true"]
     results = {name: timed(command, folder / "our-cache", case) for name, command in commands.items()}
 
     def script(way: str, path: Path) -> tuple[float, str]:
@@ -110,7 +112,7 @@ def compare(case: Case, given: argparse.Namespace, folder: Path) -> None:
         return timed(["benchmarks.script", way, path, root, given.data_dir], folder / "their-cache", case)
 
     peers = {}
-    for way in given.peers or case.peers:
+    for way in case.peers if given.peers is None else given.peers:
         if way in ("compiled", "vmap"):
             script(way, brief)  # so that its cache is warm too
         peers[way] = script(way, space)

@@ -53,8 +53,11 @@ def test_pack_mates_change_nothing_but_rounding(model, rule):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("model", "rule"), [("nn2", "entropy-sgd"), ("lenet", "adam")])
-def test_compiling_changes_nothing_but_rounding(model, rule, device, recwarn):
+def test_compiling_changes_nothing_but_rounding(device, recwarn):
+    assert_compiles_alike("nn2", "entropy-sgd", device, recwarn)
+
+
+def assert_compiles_alike(model, rule, device, recwarn):
     pack, resident = mixed_pack(model, rule), few_digits(device)
     start = start_of(pack, resident)
     compiled = trained(replace(pack, compile=True), resident)
