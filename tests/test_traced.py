@@ -247,3 +247,9 @@ def test_what_speaks_against_bfloat16(run, resident, objection):
     found = probe([replace(run, precision="bfloat16")], resident()).against_bfloat16
     assert objection in found
     assert bool(found) == bool(objection)
+
+
+def test_another_threads_draws_do_not_change_a_built_in_models_route(monkeypatch):
+    monkeypatch.setattr("trimsgd.draws.global_state", object)  # it differs at each look
+    for traits in (Traits(), Traits("shared"), TRACED):
+        assert trained(Pack(two_seeds(run_of("nn2", "sgd", 0, {"width": 8})), traits), few_digits()).done

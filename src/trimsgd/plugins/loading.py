@@ -55,6 +55,11 @@ class Loader:
         modules = [namespace(module) for module in self._own_modules.values()]
         return digest([modules, [found for _, found in self._loaded.values()]], opaque)
 
+    @property
+    def has_code(self) -> bool:
+        """Whether any code of a user's is at hand."""
+        return bool(self._loaded)
+
     def has_changed(self) -> bool:
         """Whether the code has changed its globals or classes since it was imported."""
         return self.state() != self._fresh

@@ -46,6 +46,12 @@ def structure(module: nn.Module) -> str:
     return digest([module, [(vars(each), tuple(each.shape)) for each in tensors]], [*tensors, *hooks])
 
 
+def has_drawn_since(state: object) -> bool:
+    """Whether a user's code may have drawn from a global generator. Without any, it was another thread,
+    such as one of a Dask worker's."""
+    return LOADER.has_code and draws.global_state() != state
+
+
 @contextmanager
 def stateless(module: nn.Module) -> Iterator[None]:
     """Refuse code that changes any Python state within the block, or draws random numbers."""
@@ -54,5 +60,5 @@ def stateless(module: nn.Module) -> Iterator[None]:
     if (structure(module), LOADER.state()) != before:
         raise obstacle("its code keeps state in Python")
     check_parts(module)
-    if draws.global_state() != random:
+    if has_drawn_since(random):
         raise obstacle("its code draws random numbers that we cannot draw ahead")

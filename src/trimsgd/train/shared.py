@@ -44,7 +44,7 @@ class SharedGradients(PlainLoop):
         self._packed.load(number, epoch)
         tags = self._tags()
         totals = super().train(number, epoch, factors)
-        if (len(self.learners) > 1 or self._packed.random) and draws.global_state() != self._random:
+        if (len(self.learners) > 1 or self._packed.random) and frozen.has_drawn_since(self._random):
             raise frozen.obstacle("its optimizer draws random numbers, or repeats a pass that does")
         if self._reads_tags and self._tags() != tags:
             raise frozen.obstacle("its optimizer sets attributes on parameters, which its model may read")
