@@ -30,6 +30,19 @@ def test_a_product_in_any_layout(groups, runs, height, depth, width):
         torch.testing.assert_close(sparse_product(left, right), wanted, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("width", [6, 262])
+def test_a_product_in_bfloat16_is_the_exact_one_rounded_once(width):
+    torch.manual_seed(0)
+    left = mostly_zeros(1, 33, 203).mul(8).round()  # whole numbers, whose sums are exact in any order
+    right = torch.randn(4, 203, width).mul(20).round().bfloat16()
+    exact = left @ right.float()
+    assert not torch.equal(exact.bfloat16().float(), exact)
+    assert torch.equal(sparse_product(left, right), exact.bfloat16())
+
+    left[0, 0, 0] = torch.nan
+    assert sparse_product(left, right).isnan().all(2).nonzero()[:, 1].tolist() == [0] * 4
+
+
 def test_a_nan_is_no_zero():
     left = torch.zeros(1, 2, 3)
     left[0, 1, 2] = torch.nan

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from trimsgd.train.sparse.kernel import LANES, Stretch, compiled
+from trimsgd.train.sparse.kernel import compiled
+from trimsgd.train.sparse.vectors import LANES, Stretch
 
 WIDEST = 8 * LANES
 """Eight registers of sums keep two multiply-add units busy."""

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from trimsgd.train.fused.operators import opaque
 from trimsgd.train.sparse.axes import Sweep, axis, nested, pieces, tiles
-from trimsgd.train.sparse.kernel import LANES, Stretch
+from trimsgd.train.sparse.vectors import LANES, Stretch
 
 _POSITIONS = 256  # of the output, in one block of examples
 _REGISTERS = 12

@@ -6,40 +6,29 @@ same loop multiplies matrices of any strides and the overlapping patches of a co
 """
 
 import functools
-import os
+import hashlib
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
+
+from trimsgd.train.sparse import vectors
+from trimsgd.train.sparse.vectors import LANES, TERMS_AT_ONCE, WITHOUT_SIGN, Stretch, add_sum, append_terms
 
 SPARSE, DENSE, OUT = range(3)
 """The columns of an axis's table."""
 
-_FEATURES = os.environ.get("NUMBA_CPU_FEATURES") or numba.core.codegen.get_host_cpu_features()
-LANES = 16 if "+avx512f" in _FEATURES else 8
-"""The floats in one vector register."""
-
-_WITHOUT_SIGN = np.uint32(0x7FFFFFFF)
-
-
-class Stretch(NamedTuple):
-    """What is summed in registers: `strips` rows of `width` floats. In `dense` they lie `gap` apart, and in
-    `out` next to each other."""
-
-    width: int
-    strips: int = 1
-    gap: int = 0
+_VECTORS = hashlib.sha256(Path(vectors.__file__).read_bytes()).hexdigest()[:8]
+"""Numba's cache notices an edit of this file alone."""
 
 
 @functools.cache
 def compiled(stretch: Stretch) -> Callable[..., None]:
     """The loop for that stretch. It takes the columns `depth` at a time, so that what they read of `dense`
     stays in the first cache. With `clears`, each block overwrites its part of `out`."""
-    width, strips, gap = stretch
+    width, strips, gap, paired = stretch
 
     def loop(
         sparse: Any,
@@ -53,106 +42,42 @@ def compiled(stretch: Stretch) -> Callable[..., None]:
         clears: bool,
     ) -> None:
         slices = -(-len(columns) // depth)
-        # A term has a number's bits in its lower half, and its place in `dense` in the upper.
         terms = np.empty(len(rows) * len(columns) + 1, np.uint64)
         ends = np.zeros(slices * len(rows) + 1, np.uint64)
         numbers = sparse.view(np.uint32)
         in_sparse, places = columns[:, SPARSE].copy(), columns[:, DENSE] << np.uint64(32)
+        are_adjacent = (in_sparse[1:] - in_sparse[:-1] == 1).all()
         for block in blocks:
             count = np.uint64(0)
             for part in range(slices):
                 own = slice(part * depth, (part + 1) * depth)
                 offsets, own_places = in_sparse[own], places[own]
+                in_vectors = (
+                    len(offsets) - len(offsets) % TERMS_AT_ONCE if are_adjacent and LANES == 16 else 0
+                )
                 for row in range(len(rows)):
                     start = block[SPARSE] + rows[row, SPARSE]
-                    for column in range(len(offsets)):
+                    if LANES == 16:
+                        for column in range(0, in_vectors, TERMS_AT_ONCE):
+                            at = start + offsets[column]
+                            count += append_terms(terms, count, numbers, at, own_places, column)  # type: ignore[call-arg]
+                    for column in range(np.uint64(in_vectors), np.uint64(len(offsets))):
                         bits = numbers[start + offsets[column]]
                         terms[count] = own_places[column] | bits
                         # A branch here would be mispredicted all the time.
-                        count += np.uint64(bits & _WITHOUT_SIGN != 0)
+                        count += np.uint64(bits & WITHOUT_SIGN != 0)
                     ends[part * len(rows) + row + 1] = count
 
             for tile in tiles:
-                source, target = block[DENSE] + tile[DENSE], block[OUT] + tile[OUT]
+                of, target = (dense, block[DENSE] + tile[DENSE]), block[OUT] + tile[OUT]
                 for part in range(slices):
                     own_ends, overwrites = ends[part * len(rows) :], clears and part == 0
                     for row in range(len(rows)):
                         first, end = own_ends[row], own_ends[row + 1]
                         if first < end or overwrites:
-                            at = target + rows[row, OUT]
-                            own_terms = (terms, first, end)
-                            _add_sum(width, strips, gap, out, at, overwrites, dense, source, own_terms)  # type: ignore[call-arg]
+                            into = (out, target + rows[row, OUT], overwrites)
+                            add_sum(width, strips, gap, paired, into, of, (terms, first, end))  # type: ignore[call-arg]
 
     # Numba names its cache files by this, and two processes that add to one file can mix up its entries.
-    loop.__qualname__ = "loop_{}_{}_{}_{}".format(*stretch, LANES)
+    loop.__qualname__ = "_".join(map(str, ["loop", *stretch, LANES, _VECTORS]))
     return numba.njit(loop, cache=True)
-
-
-@intrinsic(prefer_literal=True)
-def _add_sum(
-    _: Any,
-    width: Any,
-    strips: Any,
-    gap: Any,
-    out: Any,
-    at: Any,
-    overwrites: Any,
-    dense: Any,
-    source: Any,
-    terms: Any,
-) -> Any:
-    """out[at:] += Σ number·dense[source + place:], over `terms`: an array, its first index and its end.
-    With `overwrites`, what was in `out` does not count.
-
-    Numba has no vector type, and its own loops would keep the sums in memory.
-    """
-    signature = numba.void(width, strips, gap, out, at, overwrites, dense, source, terms)
-    stretch = Stretch(width.literal_value, strips.literal_value, gap.literal_value)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def data(kind: Any, array: Any) -> Any:
-            return context.make_array(kind)(context, builder, array).data
-
-        out_array, out_offset, is_first, dense_array, dense_offset, given = arguments[3:]
-        array, first, end = cgutils.unpack_tuple(builder, given)
-        target = builder.gep(data(out, out_array), [out_offset])
-        base = builder.gep(data(dense, dense_array), [dense_offset])
-        _emit(builder, stretch, target, base, data(terms[0], array), first, end, is_first)
-
-    return signature, generate
-
-
-def _emit(
-    builder: Any, stretch: Stretch, target: Any, base: Any, terms: Any, first: Any, end: Any, overwrites: Any
-) -> None:
-    def vector(pointer: Any, offset: int, kind: Any) -> Any:
-        return builder.bitcast(builder.gep(pointer, [ir.IntType(64)(offset)]), kind.as_pointer())
-
-    registers = []
-    for strip in range(stretch.strips):
-        for start in range(0, stretch.width, LANES):
-            kind = ir.VectorType(ir.FloatType(), min(LANES, stretch.width - start))
-            total = cgutils.alloca_once_value(builder, kind(None))
-            registers.append((kind, total, strip * stretch.gap + start, strip * stretch.width + start))
-
-    with cgutils.for_range_slice(builder, first, end, first.type(1)) as (index, _):
-        pointer = builder.gep(terms, [index])
-        value = builder.load(
-            builder.bitcast(pointer, ir.FloatType().as_pointer())
-        )  # the lower half lies first
-        place = builder.lshr(builder.load(pointer), first.type(32))
-        source = builder.gep(base, [place])
-        for kind, total, in_dense, _ in registers:
-            alone = builder.insert_element(kind(None), value, ir.IntType(32)(0))
-            factor = builder.shuffle_vector(alone, alone, ir.VectorType(ir.IntType(32), kind.count)(None))
-            term = builder.fmul(
-                factor, builder.load(vector(source, in_dense, kind), align=4), flags=["contract"]
-            )
-            builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
-
-    with builder.if_then(builder.not_(overwrites)):
-        for kind, total, _, in_out in registers:
-            before = builder.load(vector(target, in_out, kind), align=4)
-            builder.store(builder.fadd(before, builder.load(total)), total)
-    for kind, total, _, in_out in registers:
-        builder.store(builder.load(total), vector(target, in_out, kind), align=4)

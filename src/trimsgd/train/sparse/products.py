@@ -17,27 +17,31 @@ def _result(left: Tensor, right: Tensor) -> Tensor:
 
 @opaque(torch.Tag.needs_exact_strides, shape_of=_result)
 def sparse_product(left: Tensor, right: Tensor) -> Tensor:
-    """[G, M, K] @ [R, K, N] in float32. Each of the left matrices goes with R/G neighbours on the right."""
+    """[G, M, K] @ [R, K, N]. Each of the left matrices goes with R/G neighbours on the right.
+
+    The left is in float32. The right and the result may instead be in bfloat16, if N is even.
+    """
     right, out = right.contiguous(), _result(left, right)
-    for sweep in _sweeps(left.shape, left.stride(), right.shape):
-        sweep.add(left, right, out)
+    floats, paired = right.view(torch.float32), right.dtype == torch.bfloat16
+    for sweep in _sweeps(left.shape, left.stride(), floats.shape, paired):
+        sweep.add(left, floats, out.view(torch.float32))
     return out
 
 
 @functools.cache
-def _sweeps(left: torch.Size, strides: tuple[int, ...], right: torch.Size) -> list[Sweep]:
+def _sweeps(left: torch.Size, strides: tuple[int, ...], right: torch.Size, paired: bool) -> list[Sweep]:
     (groups, height, depth), (runs, _, width) = left, right
     sharing, (of_group, of_row, of_column) = runs // groups, strides
     by_group = axis(groups, of_group, sharing * depth * width, sharing * height * width)
     by_run = axis(sharing, dense=depth * width, out=height * width)
     return [
         Sweep(
-            stretch,
+            stretch._replace(paired=paired),
             blocks=by_group,
             tiles=nested(by_run, places),
             rows=axis(height, sparse=of_row, out=width),
             columns=axis(depth, of_column, width),
-            depth=_DEPTH,
+            depth=depth if paired else _DEPTH,  # a sum in bfloat16 must be rounded only once
             clears=True,
         )
         for stretch, places in tiles(width)

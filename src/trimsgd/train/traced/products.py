@@ -66,4 +66,6 @@ def sparse(left: Tensor, right: Tensor, side: int) -> Tensor:
     """The same, without the zeros of the factor on that side: 0 for the left one, and 1 for the right."""
     if side == 1:
         return sparse(right.T, left.T, 0).T
-    return _Sparse.apply(left.float()[None], right.float()[None])[0].to(left.dtype)
+    is_paired = right.dtype == torch.bfloat16 and right.shape[1] % 2 == 0
+    right = right if is_paired else right.float()
+    return _Sparse.apply(left.float()[None], right[None])[0].to(left.dtype)
