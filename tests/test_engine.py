@@ -117,7 +117,7 @@ def bind_as_compiled(monkeypatch):
             return output(*tree_unflatten(flat, layout))
 
         monkeypatch.setattr(engine, "_compiled", {})
-        monkeypatch.setattr("torch._inductor.compile", lambda *_, **__: fast)
+        monkeypatch.setattr("torch._inductor.standalone_compile", lambda *_, **__: fast)
         before = [tensor.clone() for tensor in tree_leaves(training.state)]
         call = engine.bind(function, training.state, training.tables, True, "any")
         assert all(map(torch.equal, tree_leaves(training.state), before))

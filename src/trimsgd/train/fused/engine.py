@@ -27,7 +27,8 @@ _OPTIONS = {
 }
 _GPU_OPTIONS = _OPTIONS | {
     "deterministic": True,  # otherwise timing picks each reduction's block size, and with it the rounding
-    # Both of these run on the card while compiling. Without them, the code can be tested where there is none.
+    # These run on the card while compiling. Without them, the code can be tested where there is none.
+    "triton.autotune_at_compile_time": False,
     "shape_padding": False,
     "joint_graph_constant_folding": False,
 }
@@ -82,11 +83,19 @@ def compile_flat(
     """The graph of a function of tensors like these, and its compiled code. They may be fake tensors."""
     # These take seconds to import. Tracing once, instead of through Dynamo, spares every call its guards.
     from torch import _inductor
+    from torch._functorch import config
     from torch.fx.experimental.proxy_tensor import make_fx
 
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it remarks on a missing GPU
     graph = make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors)
-    return graph, _inductor.compile(graph, tensors, options=_GPU_OPTIONS if tensors[0].is_cuda else _OPTIONS)
+    options = {"config_patches": _GPU_OPTIONS if tensors[0].is_cuda else _OPTIONS}
+    # Of the compiler's two caches, the outer one does not tell constants apart by their values.
+    has_constants = bool(graph.graph.find_nodes(op="get_attr"))
+    with config.patch(enable_autograd_cache=not has_constants):
+        # Unlike `_inductor.compile`, this uses those caches.
+        return graph, _inductor.standalone_compile(
+            graph, tensors, dynamic_shapes="from_example_inputs", options=options
+        )
 
 
 def _has_half_precision(graph: torch.fx.GraphModule) -> bool:
