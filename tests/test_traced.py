@@ -32,7 +32,9 @@ from trimsgd.train.probe.choice import choose
 from trimsgd.train.training import Training
 
 TRACED = Traits(traced=True)
-TRACEABLE = "Tied WeightNorm SpectralNorm BatchNorm LayerNorm Dropout InBuffer Reversed Jitters Cached"
+TRACEABLE = (
+    "Tied WeightNorm SpectralNorm BatchNorm LayerNorm Dropout InBuffer Reversed Jitters Cached LooksBack"
+)
 OBSTACLES = {
     "Hooked": "has a hook",
     "LateHook": "keeps state in Python",

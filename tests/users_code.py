@@ -214,6 +214,14 @@ class Cached(nn.Identity):
         return x + _ramp(len(x))
 
 
+class LooksBack(nn.BatchNorm1d):
+    """Reads a statistic as it was before this batch."""
+
+    def forward(self, x):
+        before = self.running_mean.clone()
+        return super().forward(x) + 10 * before
+
+
 LAYERS = {
     kind.__name__: kind
     for kind in (
@@ -240,6 +248,7 @@ LAYERS = {
         Shuffled,
         Listed,
         Cached,
+        LooksBack,
     )
 } | {
     "WeightNorm": lambda width: parametrizations.weight_norm(nn.Linear(width, width)),

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Interpreter, Node
 
-from trimsgd.train.traced import images, products
+from trimsgd.train.fused.operators import stored
+from trimsgd.train.traced import images, products, reductions
 
 aten = torch.ops.aten
 
@@ -32,7 +33,7 @@ class Replay(Interpreter):
             return _with_draws(operator, args, self._drawn[node])
         if operator in _VIEWS:  # the layout may no longer be the traced one
             return args[0].reshape(args[1])
-        if operator in (aten.alias.default, aten.clone.default, aten.detach.default) and not kwargs:
+        if operator in (aten.alias.default, aten.detach.default):
             return args[0]
         if operator is aten._to_copy.default and _is_cast(node):
             return args[0].to(kwargs["dtype"])
@@ -47,7 +48,26 @@ class Replay(Interpreter):
             return backward(*args)
         if self._compiling and operator in (_POOL, _POOL_BACKWARD):
             return self._pooling(node, args)
+        if self._compiling and _is_on_cpu(node) and not kwargs:
+            return self._for_cpu_compiler(node, args)
         return super().run_node(node)
+
+    def _for_cpu_compiler(self, node: Node, args: Sequence[Any]) -> Any:
+        operator = node.target
+        if operator is aten.native_batch_norm.default and reductions.is_plain_norm(*args[:2]):
+            return reductions.batch_norm(*args)
+        if operator is aten.native_batch_norm_backward.default:
+            dy, x, weight, _, _, mean, inverse_deviation, is_training, *_ = args
+            if is_training and reductions.is_plain_norm(x, weight):
+                return reductions.batch_norm_backward(dy, x, weight, mean, inverse_deviation)
+        if operator is aten.sum.dim_IntList and reductions.is_tall_sum(*args):
+            return reductions.column_sums(args[0])[None].to(args[0].dtype)
+        if operator is aten._safe_softmax.default and len(args) == 2:
+            return reductions.safe_softmax(*args)
+        result = super().run_node(node)
+        # Attention's mask, which would otherwise be worked out again for every example and head.
+        is_mask = operator is aten.where.self and node.all_input_nodes[0].target is aten.tril.default
+        return stored(result) if is_mask else result
 
     def _product(self, node: Node, args: Sequence[Any]) -> Tensor:
         *bias, left, right = args
@@ -63,6 +83,11 @@ class Replay(Interpreter):
             return images.pool_backward(*args[:2]) if images.halves(*args[1:-1]) else _POOL_BACKWARD(*args)
         pooled, indices = _POOL(*args)  # the compiler drops whichever of these nothing reads
         return images.pool(args[0]) if images.halves(*args) else pooled, indices
+
+
+def _is_on_cpu(node: Node) -> bool:
+    first = node.all_input_nodes[0].meta.get("val") if node.all_input_nodes else None
+    return isinstance(first, Tensor) and first.device.type == "cpu"
 
 
 def _is_cast(node: Node) -> bool:
