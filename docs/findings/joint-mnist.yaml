@@ -1,11 +1,11 @@
-# The study `joint` on MNIST and nn2, cut to five optimizers and eight trials a search.
+# The study `joint` on MNIST and nn2, cut to five optimizers, and to eight trials and one seed a search.
 # The ranges are narrower to suit so few trials, and each still covers the paper's grid.
 datasets: [mnist]
 models: [nn2]
 epochs: 100
-seeds: 10
+seeds: 5
 select_on: validation
-search: {sampler: tpe, trials: 8, repeats: 5, race: true}
+search: {sampler: tpe, trials: 8, repeats: 5}
 shared:
   lr: {low: 0.002, high: 0.2, log: true}
   lr_schedule: sigmoid

@@ -3,9 +3,10 @@
 import math
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from statistics import median
 
 from trimsgd.memory import is_out_of_memory
 from trimsgd.spec import Pack, Run, Traits
@@ -20,6 +21,8 @@ _STEPS = 24  # in each of them, for a model as cheap as `nn2`
 _SHARE_OF_STUDY = 0.05  # that may go into compiling more than the most promising way
 _PACKS_GAIN = 1.5  # a pack gains about this much more from compiling than a single run
 _LEAD = 0.95  # a later way must take less than this of an earlier one's time, or noise would choose
+_CLOSE = 1.4  # ways within this factor of the fastest are timed again, in turns
+_TURNS = 4
 
 
 def choose(
@@ -47,12 +50,28 @@ def choose(
         if way.route != "plain" and has_time and math.isfinite(uncompiled[way]):
             compiled[way] = timing(way, compile=True)
 
-    best, shortest = traits, math.inf
+    times = {}
     for way in ways:
         seconds = min(uncompiled[way], compiled.get(way, math.inf))
-        if seconds < _LEAD * shortest:
-            best, shortest = replace(way, compiles=compiled.get(way, 0) <= uncompiled[way]), seconds
+        times[replace(way, compiles=compiled.get(way, 0) <= uncompiled[way])] = seconds
+    is_compiled = {replace(way, compiles=True) for way in compiled}
+    best = _fastest(times, lambda way: timing(way, compile=way in is_compiled)) or traits
     return replace(best, obstacle="timing found that fastest") if best.route == "plain" else best
+
+
+def _fastest(times: dict[Traits, float], time_again: Callable[[Traits], float]) -> Traits | None:
+    """The first `times` lie far apart, with compiling between them, and a machine's speed drifts."""
+    shortest = min(times.values())
+    close = [way for way, seconds in times.items() if seconds < _CLOSE * shortest]
+    if len(close) < 2:
+        return close[0] if close else None
+    turns = [[time_again(way) for way in close] for _ in range(_TURNS)]
+    medians = dict(zip(close, map(median, zip(*turns, strict=True)), strict=True))
+    best = close[0]
+    for way in close[1:]:
+        if medians[way] < _LEAD * medians[best]:
+            best = way
+    return best
 
 
 def _variants(run: Run, data: Resident, traced: Traits, size: int, has_own_layers: bool) -> Iterator[Traits]:

@@ -1,4 +1,4 @@
-"""Sums, batch norm and softmax in a form for which the compiler writes faster code on a CPU than for its own."""
+"""Sums, batch norm and softmax in forms that compile to faster code on a CPU than PyTorch's own do."""
 
 import math
 from collections.abc import Sequence
