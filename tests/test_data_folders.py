@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -140,6 +142,54 @@ def test_sixteen_bit_files_load_as_bright_as_their_pictures(tmp_path, factor):
     deep = fill_digits(tmp_path / "deep", lambda image: image * factor)
     first, recalled = load(deep), load(deep)
     assert sums(first) == sums(plain) and recalled.notes == first.notes
+
+
+def deep_png(pixels):
+    def chunk(kind, content):
+        return (
+            struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+        )
+
+    height, width, channels = pixels.shape
+    header = struct.pack(">IIBBBBB", width, height, 16, {2: 4, 3: 2, 4: 6}[channels], 0, 0, 0)
+    lines = zlib.compress(b"".join(b"\0" + line.astype(">u2").tobytes() for line in pixels))
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", lines) + chunk(b"IEND", b"")
+
+
+def opaque(pixels):
+    return np.dstack([pixels, np.full(pixels.shape[:2], 65535)])
+
+
+DEEP_COLOUR = {
+    "rgb.png": deep_png,
+    "rgba.png": lambda pixels: deep_png(opaque(pixels)),
+    "grey.png": lambda pixels: deep_png(opaque(pixels[..., :1])),
+    "rgb.ppm": lambda pixels: b"P6 %d %d 65535\n" % pixels.shape[1::-1] + pixels.astype(">u2").tobytes(),
+}
+
+
+@pytest.mark.parametrize("factor", [4, 16, 257])
+@pytest.mark.parametrize("name", DEEP_COLOUR)
+def test_sixteen_bit_colour_keeps_all_its_levels(tmp_path, name, factor):
+    for row in range(30):
+        pixels = X[row].transpose(1, 2, 0).astype(np.uint16) * factor
+        put(tmp_path / "deep" / str(Y[row]) / f"{row:02}{name}", DEEP_COLOUR[name](pixels))
+    plain = fill(tmp_path / "plain", grey=name == "grey.png", names="012")
+    assert sums(load(tmp_path / "deep")) == sums(load(plain))
+
+
+def test_a_folder_of_stacks_is_refused_but_not_a_stray_one(tmp_path):
+    def put_stack(row):
+        second = [Image.fromarray(X[row, 1])]
+        put(tmp_path / "own" / str(Y[row]) / f"{row}.tif", X[row, 0], save_all=True, append_images=second)
+
+    fill(tmp_path / "own", range(9), names="012")
+    put_stack(9)
+    assert load(tmp_path / "own").class_names == ("0", "1", "2")
+    for row in range(10, 30):
+        put_stack(row)
+    with pytest.raises(InputError, match="several frames"):
+        load(tmp_path / "own")
 
 
 def test_masks_are_brightened(tmp_path):

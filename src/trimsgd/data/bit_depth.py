@@ -43,10 +43,7 @@ class Depth:
 
 
 def brightening(train: np.ndarray, stated: int | None) -> int:
-    """The factor that brings decoded pictures of fewer than eight bits, such as masks, to the full range.
-
-    Pillow keeps only the high byte of 16-bit colour, so a `stated` depth of 10 or 12 may need this too.
-    """
+    """The factor that brings decoded pictures of fewer than eight bits, such as masks, to the full range."""
     brightest = int(train.max())
     if stated and stated <= 8:
         return 255 // (2**stated - 1)

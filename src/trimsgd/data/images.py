@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import median_low
 from tempfile import TemporaryDirectory
@@ -15,7 +16,7 @@ import numpy as np
 import PIL
 from PIL import ExifTags, Image, ImageOps
 
-from trimsgd.data import bit_depth, scales
+from trimsgd.data import bit_depth, deep_pixels, scales
 from trimsgd.data.arrays import checked, join
 from trimsgd.data.bit_depth import Depth, brightening
 from trimsgd.data.description import DataSpec
@@ -30,6 +31,7 @@ SHRUNK_SIDE = 64
 """The longest side otherwise."""
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_SAMPLE = 100
 
 
 def load_folder(root: Path, cache: Path, spec: DataSpec) -> Dataset:
@@ -63,6 +65,7 @@ def _recall(file: Path, paths: Parts) -> tuple[Parts, int] | None:
 
 def _decode_and_keep(file: Path, paths: Parts, bits: int | None) -> tuple[Parts, int]:
     """The pixels, and the bits that 16-bit files were taken to use."""
+    _refuse_stacks(paths["train"])
     size = _common_size(paths["train"])
     check_size(3 * size[0] * size[1] * sum(map(len, paths.values())))
     before = _fingerprint(paths)
@@ -80,7 +83,9 @@ def _decode_and_keep(file: Path, paths: Parts, bits: int | None) -> tuple[Parts,
 
 def _fingerprint(paths: Parts) -> str:
     """Of all that determines the pixels: the decoder, our code, and each file's content and position."""
-    code = b"".join(Path(module).read_bytes() for module in (__file__, bit_depth.__file__))
+    code = b"".join(
+        Path(module).read_bytes() for module in (__file__, bit_depth.__file__, deep_pixels.__file__)
+    )
     digest = hashlib.sha256(PIL.__version__.encode() + code)
     for part, files in paths.items():
         digest.update(f"{part} {len(files)}".encode())
@@ -99,6 +104,27 @@ def _open(file: str) -> Iterator[Image.Image]:
         raise InputError(f"cannot read the image {file!r}: {error}") from None
 
 
+def _refuse_stacks(files: np.ndarray) -> None:
+    """Only first frames are read. That suits a stray animation among photos, but not a set of volumes."""
+    sample = files[:: max(1, len(files) // _SAMPLE)]
+    stacks = list(filter(_is_stack, sample))
+    if 2 * len(stacks) > len(sample):
+        raise InputError(
+            f"most of its files, such as {str(stacks[0])!r}, hold several frames. Save the frame that you "
+            "want as a picture, or all of them as the channels of an .npz file."
+        )
+
+
+def _is_stack(file: str) -> bool:
+    """Previews and a camera's second view do not make one."""
+    with _open(file) as image:
+        if image.format == "MPO" or not getattr(image, "is_animated", False):
+            return False
+        size = image.size
+        image.seek(1)
+        return image.size == size
+
+
 def _common_size(files: np.ndarray) -> tuple[int, int]:
     sizes = []
     for file in files:
@@ -113,17 +139,14 @@ def _common_size(files: np.ndarray) -> tuple[int, int]:
     return max(1, width * SHRUNK_SIDE // longest), max(1, height * SHRUNK_SIDE // longest)
 
 
-def _has_16_bits(image: Image.Image) -> bool:
-    return image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM")
-
-
 def _deep_peaks(files: np.ndarray) -> list[int]:
     """The brightest value of each 16-bit image."""
     peaks = []
     for file in files:
         with _open(file) as image:
-            if _has_16_bits(image):
-                peaks.append(int(np.asarray(image).max()))
+            pixels = deep_pixels.of(image, partial(_open, file))
+        if pixels is not None:
+            peaks.append(int(np.atleast_3d(pixels)[..., :3].max()))
     return peaks
 
 
@@ -145,11 +168,20 @@ def _decode(paths: Parts, size: tuple[int, int], depth: Depth) -> Parts:
 def _picture(file: str, size: tuple[int, int], depth: Depth) -> Image.Image:
     with _open(file) as image:
         image.draft(None, (2 * max(size), 2 * max(size)))  # a large JPEG decodes faster at a smaller scale
-        ImageOps.exif_transpose(image, in_place=True)
-        if _has_16_bits(image):
-            image = Image.fromarray(depth.to_bytes(np.asarray(image), file))  # `convert` would clip
+        if (pixels := deep_pixels.of(image, partial(_open, file))) is not None:
+            image = _in_8_bits(pixels, depth, file)
         elif image.mode in ("I", "F"):
             raise InputError(f"{file!r} has 32-bit pixels, whose range is unknown. Use an .npz file.")
+        else:
+            ImageOps.exif_transpose(image, in_place=True)
         if image.has_transparency_data:  # on grey, so that neither black nor white ink is lost
             image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
         return image.convert("RGB").resize(size, Image.Resampling.BILINEAR)
+
+
+def _in_8_bits(pixels: np.ndarray, depth: Depth, file: str) -> Image.Image:
+    if np.atleast_3d(pixels).shape[2] < 4:
+        return Image.fromarray(depth.to_bytes(pixels, file))
+    image = Image.fromarray(depth.to_bytes(pixels[..., :3], file))
+    image.putalpha(Image.fromarray((pixels[..., 3] >> 8).astype(np.uint8)))
+    return image
