@@ -1,5 +1,6 @@
 """Every file that a user's code loads is part of its runs' keys."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -13,9 +14,10 @@ from safetensors.torch import save_file
 from command import rows, space_file, study
 from small import PLAIN, few_digits, run_of
 from trimsgd.errors import InputError
+from trimsgd.plugins.file_hashes import hash_of_tree
 from trimsgd.plugins.loading import LOADER
 from trimsgd.plugins.references import is_installed
-from trimsgd.plugins.sources import hashed
+from trimsgd.plugins.sources import hashed, object_hash
 from trimsgd.spec import Code, Pack
 from trimsgd.train.probe import probe
 from trimsgd.train.training import Training, train
@@ -49,6 +51,8 @@ WAYS = {
         'sys.path.append(str(HERE.parent / "far")) or __import__("sizes").GAIN',
     ],
     "sizes.json": ['json.loads((HERE / "sizes.json").read_text())'],
+    ".env": ['int((HERE / ".env").read_text())'],
+    "../far/sizes.json": ['json.loads((HERE.parent / "far/sizes.json").read_text())'],
 }
 
 
@@ -163,6 +167,67 @@ def test_the_hash_covers_weights_that_safetensors_reads(tmp_path):
         save_file({"gain": torch.tensor(gain)}, tmp_path / "gain.safetensors")
         sources.add(source_after_trying(reference))
     assert len(sources) == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_the_hash_covers_a_torchscript_file(tmp_path):
+    way = 'torch.jit.load(HERE / "gain.pt").weight.item()'
+    reference, sources = f"{write(tmp_path / 'net.py', NET % way)}:Net", set()
+    for gain in (1.0, 2.0):
+        torch.jit.save(torch.jit.script(torch.nn.PReLU(init=gain)), tmp_path / "gain.pt")
+        sources.add(source_after_trying(reference))
+    assert len(sources) == 2
+
+
+def test_a_native_reader_is_heard_from_its_first_import_on(tmp_path):
+    write(tmp_path / "site-packages/h5py.py", "class File:\n    def __init__(self, name, mode='r'): ...\n")
+    sys.path.insert(0, str(tmp_path / "site-packages"))
+    read, written = (str(write(tmp_path / name, "")) for name in ("weights.h5", "log.h5"))
+    text = f"import h5py\nh5py.File({read!r})\nh5py.File({written!r}, mode='a')\n"
+    code = Code(f"{write(tmp_path / 'net.py', text)}:h5py")
+    LOADER.begin([code])
+    del sys.modules["h5py"]
+    assert LOADER.opened(code) == [str(tmp_path / "net.py"), read]
+
+
+def hashes_of(tmp_path, body):
+    """Of a function in a file, and of the same as an object."""
+    text = f"import os\ndef net(name='DEFAULT_WIDTH'):\n    {body}\n"
+    exec(text, script := {"__name__": "__main__"})
+    return hashed(Code(f"{write(tmp_path / 'net.py', text)}:net")).source, object_hash(script["net"])
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [("WIDTH", True), ("DEFAULT_WIDTH", True), ("UNNAMED", False), ("RANK", False), ("HF_TOKEN", False)],
+)
+def test_the_hash_covers_the_variables_that_the_code_names(tmp_path, monkeypatch, name, counts):
+    hashes = []
+    for value in ("1", "2"):
+        monkeypatch.setenv(name, value)
+        hashes.append(hashes_of(tmp_path, "return os.getenv('WIDTH'), os.getenv('RANK'), 'HF_TOKEN'"))
+    assert [one != other for one, other in zip(*hashes, strict=True)] == [counts, counts]
+
+
+def test_code_that_sets_a_variable_keeps_its_hash(tmp_path):
+    text = "import os\nwidth = os.environ.setdefault('NET_WIDTH', '64')\n"
+    file = write(tmp_path / "net.py", text)
+    codes = [hashed(Code(f"{file}:{name}")) for name in ("width", "os")]
+    for _ in range(2):
+        LOADER.begin(codes)
+        assert os.environ["NET_WIDTH"] == "64"
+        LOADER.forget()
+        assert "NET_WIDTH" not in os.environ
+
+
+def test_the_hash_covers_an_installed_package_that_the_code_imports(tmp_path):
+    sys.path.append(str(tmp_path / "site-packages"))
+    hashes = []
+    for version in (1, 2):
+        write(tmp_path / "site-packages/blocks/layers.py", f"version = {version}\n")
+        hash_of_tree.cache_clear()
+        hashes.append(hashes_of(tmp_path, "from blocks.layers import version"))
+    assert len({*hashes[0], *hashes[1]}) == 4
 
 
 @pytest.mark.parametrize("marked", [False, True])

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from study.store.plan import Plan
 from trimsgd.errors import InputError
-from trimsgd.plugins.digest import digest, is_sent_whole
+from trimsgd.plugins.digest import is_sent_whole
 from trimsgd.plugins.references import absolute
-from trimsgd.plugins.sources import hashed, source_hash
+from trimsgd.plugins.sources import hashed, object_hash, source_hash
 from trimsgd.spec import Code, is_reference
 
 
@@ -65,4 +65,5 @@ def _located(references: list[str], folder: str, objects: Mapping[str, object]) 
             f"{type(error).__name__}: "
             f"{error}. Make that object inside your function, or name the code as `file.py:Name`."
         ) from None
-    return located | {name: Code(name, digest=digest(found), pickled=content) for name, found in sent.items()}
+    hashes = {name: object_hash(found) for name, found in sent.items()}
+    return located | {name: Code(name, digest=hashes[name], pickled=content) for name in sent}

@@ -11,8 +11,7 @@ from study.search.needs import run_of
 from study.space.schema import Cell
 from study.store.trials import Trial, TrialRun
 from trimsgd.errors import InputError
-from trimsgd.plugins.digest import digest
-from trimsgd.plugins.sources import source_hash
+from trimsgd.plugins.sources import object_hash, source_hash
 from trimsgd.spec import Run, is_reference
 from trimsgd.spelling import suggest
 
@@ -82,10 +81,9 @@ class TrainedResults(Results):
         found = self.objects.get(reference) or getattr(sys.modules.get(place), name, None)
         if found is None and place == "__main__":
             raise InputError(f"{name} was defined in a script or a notebook. Define it here again.")
-        if found is None or source_hash(replace(code, digest=digest(found))) != code.source:
+        if found is None or source_hash(replace(code, digest=object_hash(found))) != code.source:
             raise InputError(
                 f"{name}, or something that it uses, has been changed or moved since it was trained, or is "
-                f"not "
-                "imported here. Put it back, or launch the study again."
+                "not imported here. Put it back, or launch the study again."
             )
         return found

@@ -80,6 +80,10 @@ class Walk:
             self._seen[id(value)] = (content.hexdigest()[:32], value)
         return self._seen[id(value)][0]
 
+    def reached(self) -> list[object]:
+        """All that it has looked at, except for scalars."""
+        return [value for _, value in self._seen.values()]
+
     def _parts(self, value: Any) -> Iterable[object]:
         torch = sys.modules.get("torch")
         if type(value) in (list, tuple):

@@ -3,6 +3,7 @@ its own globals."""
 
 import ast
 import importlib
+import os
 import pickle
 import sys
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,7 @@ from trimsgd.errors import InputError, Replan
 from trimsgd.plugins.digest import digest, namespace
 from trimsgd.plugins.references import blaming, is_users_module, place_of, places_of
 from trimsgd.plugins.sources import source_hash
+from trimsgd.plugins.surroundings import Surroundings
 from trimsgd.plugins.torch_state import TorchState
 from trimsgd.plugins.watch import Watch
 from trimsgd.spec import Code
@@ -32,6 +34,7 @@ class Loader:
         self._folders: list[str] = []
         self._unpickled: dict[bytes, dict[str, object]] = {}
         self._torch: TorchState | None = None
+        self._variables: dict[str, str | None] = {}  # as they were before the code could set them
         self._fresh = self.state()
 
     def begin(self, codes: Iterable[Code]) -> None:
@@ -42,6 +45,12 @@ class Loader:
             return
         self.forget()  # pieces that are imported together always find each other in the same state
         self._torch = TorchState() if codes else None
+        for code in codes:
+            if code.source not in (None, source_hash(code)):
+                raise InputError(
+                    f"{code.reference} differs from the code that this launch began with. Launch again."
+                )
+            self._variables |= _variables_of(code)
         for code in codes:
             self._load(code)
         self._fresh = self.state()
@@ -88,16 +97,13 @@ class Loader:
         self._watch.clear()
         if self._torch:
             self._torch.restore()
-        self._torch, self._unpickled = None, {}
+        _put_back(self._variables)
+        self._torch, self._unpickled, self._variables = None, {}, {}
         self._loaded, self._modules, self._own_modules, self._folders = {}, {}, {}, []
         self._fresh = self.state()
         importlib.invalidate_caches()
 
     def _load(self, code: Code) -> None:
-        if code.source not in (None, source_hash(code)):
-            raise InputError(
-                f"{code.reference} differs from the code that this launch began with. Launch again."
-            )
         place, name = place_of(code.reference), _name(code)
         sys.dont_write_bytecode = True  # cached bytecode goes by size and second, and can miss a quick edit
         draws.seed_torch(0, draws.Purpose.OWN_CODE)
@@ -155,9 +161,9 @@ LOADER = Loader()
 
 @contextmanager
 def borrowed(code: Code) -> Iterator[object]:
-    """What `code` names, in a process that is no worker. Its import path is put back afterwards."""
+    """What `code` names, in a process that is no worker. Its import path and environment are put back."""
     place, path = place_of(code.reference), list(sys.path)
-    before = set(sys.modules)
+    before, variables = set(sys.modules), _variables_of(code)
     if place.endswith(".py"):
         sys.path[:] = [str(Path(place).parent), *path, *filter(None, [_package_of(Path(place))[1]])]
     try:
@@ -166,9 +172,23 @@ def borrowed(code: Code) -> Iterator[object]:
         yield _attribute(module, code.reference)
     finally:
         sys.path[:] = path
+        _put_back(variables)
         for name in sys.modules.keys() - before:
             if is_users_module(sys.modules[name]):
                 del sys.modules[name]
+
+
+def _variables_of(code: Code) -> dict[str, str | None]:
+    return Surroundings.of_files([place_of(code.reference), *code.files]).variables()
+
+
+def _put_back(variables: dict[str, str | None]) -> None:
+    """They count in the code's hash, which the code itself must not change."""
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 def _execute(place: str) -> ModuleType:

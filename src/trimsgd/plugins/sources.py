@@ -1,6 +1,5 @@
 """The files of a user's code that can be found without running it, and the hash of its files."""
 
-import functools
 import hashlib
 import importlib.util
 from collections.abc import Iterable
@@ -11,7 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from trimsgd.errors import InputError
+from trimsgd.plugins.digest import Walk
+from trimsgd.plugins.file_hashes import file_hash, hash_of_tree, python_files
 from trimsgd.plugins.references import blaming, is_installed, place_of
+from trimsgd.plugins.surroundings import Surroundings
 from trimsgd.spec import Code
 
 _PACKAGE = 5  # how `modulefinder` marks a folder
@@ -47,21 +49,23 @@ def hashed(code: Code, loaded: Iterable[str] = ()) -> Code:
 
 
 def source_hash(code: Code) -> str:
-    """The code's name, with a hash of its files as they are now. Moving them all changes nothing."""
+    """The code's name, with a hash of its files and their surroundings as they are now.
+
+    Moving all the files changes nothing.
+    """
     place, _, attribute = code.reference.rpartition(":")
     digest = hashlib.sha256(f"{_VERSION} {code.digest} {_installed_hash(code)}".encode())
-    for entry in sorted(f"{Path(file).name} {_file_hash(Path(file))}" for file in code.files):
+    for entry in sorted(f"{Path(file).name} {file_hash(Path(file))}" for file in code.files):
         digest.update(entry.encode(errors="backslashreplace"))
+    digest.update(Surroundings.of_files(code.files).described().encode())
     return f"{Path(place).name}:{attribute}@{digest.hexdigest()[:32]}"
 
 
-def _file_hash(path: Path) -> str:
-    if not path.is_file():
-        return "missing"
-    if path.suffix == ".py":
-        return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def object_hash(definition: object) -> str:
+    """Of a class or function that workers get as it is, and of its surroundings."""
+    walk = Walk(())
+    own = walk.digest(definition)
+    return walk.digest((own, Surroundings.of_objects(walk.reached()).described()))
 
 
 def _imported_files(code: Code) -> list[str]:
@@ -81,7 +85,7 @@ def _imported_files(code: Code) -> list[str]:
         else:
             finder.import_hook(place)
     imported = (getattr(module, "__file__", None) for module in finder.modules.values())
-    return [*map(str, _python_files(tops)), *filter(None, imported)]
+    return [*map(str, python_files(tops)), *filter(None, imported)]
 
 
 def _installed_hash(code: Code) -> str:
@@ -90,16 +94,7 @@ def _installed_hash(code: Code) -> str:
     package = place.partition(".")[0]
     if code.digest or place.endswith(".py") or package == "torch":
         return ""
-    return _hash_of_tree(tuple(filter(is_installed, _package(package))))
-
-
-@functools.cache
-def _hash_of_tree(tops: tuple[Path, ...]) -> str:
-    return hashlib.sha256("".join(map(_file_hash, _python_files(tops))).encode()).hexdigest()
-
-
-def _python_files(tops: Iterable[Path]) -> list[Path]:
-    return sorted(file for top in tops for file in (top.rglob("*.py") if top.is_dir() else [top]))
+    return hash_of_tree(tuple(filter(is_installed, _package(package))))
 
 
 def _package(name: str) -> list[Path]:
