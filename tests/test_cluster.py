@@ -1,4 +1,6 @@
+import asyncio
 import os
+import random
 import re
 import shutil
 import signal
@@ -71,6 +73,14 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_table(tmp_path, cluster):
     assert len(packs(tmp_path / "dask")) < len(packs(tmp_path / "local"))
     assert "on 2 ×" in finish(process)
     assert untimed(rows(tmp_path / "dask", "table.csv")) == untimed(rows(tmp_path / "local", "table.csv"))
+
+    async def disturbs_random():
+        before = random.getstate()
+        await asyncio.sleep(1.2)  # two heartbeats
+        return random.getstate() != before
+
+    with distributed.Client(address) as client:
+        assert set(client.run(disturbs_random).values()) == {False}
 
 
 def test_a_pack_goes_on_from_its_checkpoint_on_another_worker_and_stops_with_its_launch(tmp_path, cluster):

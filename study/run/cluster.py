@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import random
+import runpy
 import sys
 import threading
 import time
@@ -12,6 +14,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from study.run.data_loading import load_split
@@ -40,12 +43,29 @@ class Requirements:
             raise InputError("it has another version of this package's code than the coordinator.")
         for code in self.own_code:
             if source_hash(code) != code.source:
-                raise InputError(f"its {code.reference} differs from the coordinator's.")
+                raise InputError(
+                    f"its {code.reference} differs from the coordinator's, or else a file, a package or an "
+                    "environment variable that this uses."
+                )
         for split in self.splits:
             if not (split.data.function or split.data.task):  # users' code runs only within an order
                 load_split(split)
+        _leave_random_to_runs()
         worker = import_module("study.run.worker")
         return worker.hardware(worker.first_device(device))
+
+
+def _leave_random_to_runs() -> None:
+    """Dask's threads draw from Python's global generator, which a run has seeded. Give them another."""
+    private = ModuleType("random")
+    vars(private).update(runpy.run_module("random"))
+    for name, module in list(sys.modules.items()):
+        if name.startswith(("dask.", "distributed.", "tornado.")):
+            for attribute, value in list(vars(module).items()):
+                if value is random:
+                    setattr(module, attribute, private)
+                elif value is random.randint:
+                    setattr(module, attribute, private.randint)
 
 
 class ClusterExecutor:
