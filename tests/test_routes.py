@@ -8,6 +8,7 @@ from study import launch
 from study.launcher import planning
 from study.run import packing
 from study.store.plan import read_plan
+from trimsgd.errors import InputError
 
 CODE = users_code.__file__
 SPACE = {
@@ -58,3 +59,17 @@ def test_auto_rounds_a_users_model_if_that_pays_and_is_safe(
     monkeypatch.setattr(planning, "_ROUND_FROM", large_from)
     launch(SPACE | {"models": [f"{CODE}:{model}"]}, root=tmp_path, tracking=False, device="cpu", quiet=True)
     assert read_plan(tmp_path, "own").precision == precision
+
+
+@pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx512_bf16"), reason="no fast bfloat16")
+def test_a_cell_that_needs_float32_cannot_slip_into_a_rounded_study(tmp_path):
+    def launched(models, **changes):
+        space = SPACE | {"models": models, "optimizers": {"sgd": {"lr": 0.01}}} | changes
+        launch(space, root=tmp_path, tracking=False, device="cpu", quiet=True)
+        return read_plan(tmp_path, "own").precision
+
+    assert launched(["nn2"]) == "bfloat16"
+    both = ["nn2", f"{CODE}:FarFromZero"]
+    with pytest.raises(InputError, match=r"began in bfloat16, but .*FarFromZero/sgd needs float32"):
+        launched(both)
+    assert launched(both, precision="float32") == "float32"

@@ -13,6 +13,7 @@ from study.space.schema import Cell
 from study.store.plan import Plan, cell_name
 from study.store.provenance import provenance
 from trimsgd import data
+from trimsgd.errors import InputError
 from trimsgd.settings import PAPER_MODELS
 from trimsgd.spec import Findings
 
@@ -102,23 +103,37 @@ def prepare(
         if plan.precision == "bfloat16" and not _suits_bfloat16(plan, findings, say):
             plan.precision = "float32"
         plan.auto_precision = plan.precision
+    elif plan.space.precision == "auto" and (objection := _against_bfloat16(plan, findings)):
+        raise InputError(
+            f"This study began in bfloat16, but {objection}. Set `precision: float32` to train all its cells "
+            "again in that, or `precision: bfloat16` to go on regardless."
+        )
     _settle_packs(plan, executor, options.pack_size)
 
 
 def _suits_bfloat16(plan: Plan, findings: Mapping[Cell, Findings], say: Say) -> bool:
     """Whether it is both safe and worth having. All cells get one precision, so that they compare fairly."""
+    is_small = all(work(plan, cell) < _ROUND_FROM * plan.space.epochs for cell in plan.space.cells())
+    if is_small and not _has_only_papers_parts(plan):
+        return False
+    if objection := _against_bfloat16(plan, findings):
+        say(f"The study trains in float32: {objection}.")
+    return not objection
+
+
+def _against_bfloat16(plan: Plan, findings: Mapping[Cell, Findings]) -> str:
+    """The first cell's objection; empty if there is none."""
+    for cell, found in findings.items():
+        if found.against_bfloat16 and not _has_only_papers_parts(plan):
+            return f"{'/'.join(cell)} needs float32, as {found.against_bfloat16}"
+    return ""
+
+
+def _has_only_papers_parts(plan: Plan) -> bool:
     space = plan.space
     built_in_data = all(space.dataset(label).data in data.NAMES for label in space.datasets)
     paper_models = all(space.model(label).model in PAPER_MODELS for label in space.models)
-    if built_in_data and paper_models and not plan.sources:
-        return True
-    if all(work(plan, cell) < _ROUND_FROM * space.epochs for cell in space.cells()):
-        return False
-    for cell, found in findings.items():
-        if found.against_bfloat16:
-            say(f"{'/'.join(cell)} keeps the study in float32, as {found.against_bfloat16}.")
-            return False
-    return True
+    return built_in_data and paper_models and not plan.sources
 
 
 def _settle_packs(plan: Plan, executor: Executor, pack_size: int | None) -> None:
