@@ -236,6 +236,20 @@ def test_timing_chooses_among_the_ways_that_are_right(monkeypatch):
     assert ways[1] == Traits("plain", "its code keeps state in Python", timed=True)
 
 
+def test_a_slow_moment_does_not_choose_the_route(monkeypatch):
+    timed = []
+
+    def seconds(run, data, size, way, compile):
+        timed.append(way)
+        drift = 1.3 if len(timed) <= 5 and not way.alone else 1
+        return (9 if way.route == "plain" else 1.1 if way.alone else 1) * drift * (1 if compile else 2)
+
+    monkeypatch.setattr("trimsgd.train.probe.choice._step_seconds", seconds)
+    run = theirs("Assembled", "sgd", {"layers": "LayerNorm"})
+    chosen = choose([run], few_digits(), PLAIN, size=4, cost=1, steps=1e9)
+    assert chosen == Traits("fused", traced=True, timed=True)
+
+
 @pytest.mark.parametrize(
     ("run", "resident", "objection"),
     [

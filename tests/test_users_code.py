@@ -93,6 +93,17 @@ def test_stored_weights_give_the_last_epochs_loss(layer):
     assert loss == pytest.approx(training.outcomes[0].scores["last_loss"], rel=1e-5)
 
 
+def test_a_model_is_refused_only_if_its_outputs_need_what_could_not_be_stored():
+    def loaded(gain):
+        run = theirs("WithObject", "sgd", {"gain": gain})
+        weights, form = Weights.from_bytes(alone(run, few_digits()).weights[0].to_bytes(few_digits().form))
+        return weights.put_into(pieces.module_of(run, form))
+
+    assert loaded(0).count.steps == 0
+    with pytest.raises(InputError, match="Training changed `count`"):
+        loaded(0.01)
+
+
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_an_optimizer_on_a_built_in_model_follows_it_too_in_a_pack(optimizer):
     run, resident = theirs("nn2", optimizer, {"width": 16}, lr=0.01, noise=0.1, trim=0.2), few_digits()

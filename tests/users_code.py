@@ -2,6 +2,7 @@
 
 import collections
 import functools
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -643,3 +644,15 @@ class Recurrent(nn.Module):
 
 
 WEIGHTED = nn.CrossEntropyLoss(weight=torch.arange(10.0), reduction="none")
+
+
+class WithObject(nn.Linear):
+    """Counts its steps in an object that no file of weights can hold."""
+
+    def __init__(self, shape, classes, gain):
+        super().__init__(784, classes)
+        self.count, self.gain = SimpleNamespace(steps=0), gain
+
+    def forward(self, x):
+        self.count.steps += self.training
+        return super().forward(x.flatten(1)) * (1 + self.gain * self.count.steps)

@@ -4,10 +4,11 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from trimsgd import draws
 from trimsgd.errors import Failure, InputError
@@ -146,7 +147,24 @@ class PlainLoop:
 
     def weights(self, run: int) -> Weights:
         learner = self.learners[run]
-        return Weights.of(learner.module, learner.state.changed_in_module())
+        weights = Weights.of(learner.module, learner.state.changed_in_module())
+        storable = replace(weights, lost=[])
+        return storable if not weights.lost or self._is_enough(storable, learner) else weights
+
+    def _is_enough(self, weights: Weights, learner: Learner) -> bool:
+        """Whether a new module with only these weights gives the trained one's outputs."""
+        x = inputs(next(iter(in_chunks(self._data.held_x))))
+
+        def outputs(module: nn.Module) -> Tensor:
+            with torch.no_grad(), draws.aside():
+                return module(x.clone(memory_format=torch.contiguous_format))
+
+        try:
+            with draws.aside():
+                new = weights.put_into(pieces.module_of(learner.run, self._data.form)).to(x.device)
+            return torch.allclose(outputs(new), outputs(learner.module), rtol=1e-4, atol=1e-5)
+        except Exception:
+            return False
 
     def save(self) -> dict[str, Any] | None:
         states = [learner.state.save() for learner in self.learners]

@@ -1,7 +1,6 @@
 """A trained model as a safetensors file, and back."""
 
 import json
-import warnings
 from collections import deque
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
@@ -25,7 +24,8 @@ _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set}
 class Weights:
     """A module's parameters and buffers by name, and the attributes that training has changed.
 
-    Those are `encoded` as JSON, with their tensors among the rest. The `lost` ones are of other types.
+    Those are `encoded` as JSON, with their tensors among the rest. The `lost` ones are of other types, and
+    make the module impossible to build again.
     """
 
     tensors: dict[str, Tensor]
@@ -63,6 +63,12 @@ class Weights:
     def put_into(self, module: nn.Module) -> nn.Module:
         """Make a newly built module the trained one, in evaluation mode."""
         kind, names = type(module).__name__, {name for name, _ in named_tensors(module)}
+        if self.lost:
+            listed = ", ".join(f"`{name}`" for name in dict.fromkeys(self.lost))
+            raise InputError(
+                f"Training changed {listed} in {kind}, which cannot be stored, and the model gives other "
+                "outputs without that. Keep such state in buffers, tensors, numbers or containers of them."
+            )
         if missing := names - self.tensors.keys():
             raise InputError(f"The stored weights lack `{min(missing)}`, which a new {kind} has.")
         for name in self.tensors.keys() - names:
@@ -73,10 +79,6 @@ class Weights:
         owners: list[Any] = [*module.modules(), *module.parameters()]
         for place, name, value in self.encoded:
             vars(owners[place])[name] = _decode(value, self.tensors)
-        if self.lost:
-            listed = ", ".join(f"`{name}`" for name in dict.fromkeys(self.lost))
-            message = f"Training changed {listed} in {kind}, which cannot be stored and is as in a new one."
-            warnings.warn(message, stacklevel=3)
         return module.eval()
 
 
