@@ -13,6 +13,7 @@ shared:
   noise: {low: 0, high: 20%}
   trim: {low: 0, high: 50%}
   trim_schedule: [constant, linear]
+  lr_schedule: sigmoid
 optimizers:
   # Each range of rates is the paper's grid, widened by a factor of five at both ends.
   trim-sgd:
