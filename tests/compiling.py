@@ -3,18 +3,25 @@
 python -m pytest tests/compiling.py
 """
 
+from dataclasses import replace
+
 import pytest
 import torch
 from torch._dynamo.utils import counters
 
-from small import DEVICES
-from test_training import assert_compiles_alike
+from small import DEVICES, assert_close, few_digits, mixed_pack, start_of, vectors
 from trimsgd.train.fused import engine
+from trimsgd.train.probe.brief import trained
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_compiling_lenet_changes_nothing_but_rounding(device, recwarn):
-    assert_compiles_alike("lenet", "adam", device, recwarn)
+@pytest.mark.parametrize(("model", "rule"), [("nn2", "entropy-sgd"), ("lenet", "adam")])
+def test_compiling_changes_nothing_but_rounding(model, rule, device, recwarn):
+    pack, resident = mixed_pack(model, rule), few_digits(device)
+    start = start_of(pack, resident)
+    compiled = trained(replace(pack, compile=True), resident)
+    assert_close(vectors(compiled), vectors(trained(pack, resident)), start)
+    assert not [warning for warning in recwarn if "Training without" in str(warning.message)]
 
 
 def test_the_compilers_cache_is_used_and_tells_constants_apart():

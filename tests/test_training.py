@@ -11,7 +11,6 @@ from small import (
     DEVICES,
     PLAIN,
     RATES,
-    assert_close,
     assert_follows_plain_loop,
     few_digits,
     gaps,
@@ -50,19 +49,6 @@ def test_pack_mates_change_nothing_but_rounding(model, rule):
         diverged, together, *_ = train(replace(pack, runs=runs), resident)
         assert together.curves["held_loss"] == pytest.approx(single.curves["held_loss"], rel=1e-4)
         assert (diverged.status, diverged.scores, together.status) == ("diverged", {}, "finished")
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_compiling_changes_nothing_but_rounding(device, recwarn):
-    assert_compiles_alike("nn2", "entropy-sgd", device, recwarn)
-
-
-def assert_compiles_alike(model, rule, device, recwarn):
-    pack, resident = mixed_pack(model, rule), few_digits(device)
-    start = start_of(pack, resident)
-    compiled = trained(replace(pack, compile=True), resident)
-    assert_close(vectors(compiled), vectors(trained(pack, resident)), start)
-    assert not [warning for warning in recwarn if "Training without" in str(warning.message)]
 
 
 def test_a_machine_without_a_compiler_still_trains(tmp_path):

@@ -1,3 +1,8 @@
+"""Real Dask clusters on loopback, which take too long for the tests:
+
+python -m pytest tests/cluster.py
+"""
+
 import asyncio
 import os
 import random
