@@ -4,6 +4,7 @@ python -m benchmarks.launch [CASE ...] [--text FILE] [--data-dir DIR]
 """
 
 import argparse
+import math
 import os
 import re
 import subprocess
@@ -13,6 +14,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
 import yaml
 
 from benchmarks import users_code
@@ -32,7 +34,11 @@ _AVX2 = {
 
 
 class Case(NamedTuple):
-    """A grid of rates by label noise, with 20% trimmed. `peers` are ways of `benchmarks.script`."""
+    """A grid of rates by label noise, with 20% trimmed. `peers` are ways of `benchmarks.script`.
+
+    With `gpu`, they would take hours. They then train a few epochs of one run on each core, and are credited
+    with the pace after the first epoch for the whole study.
+    """
 
     model: str
     rule: str
@@ -43,6 +49,11 @@ class Case(NamedTuple):
     peers: tuple[str, ...] = ("B",)
     race: bool = False
     avx2: bool = False
+    gpu: bool = False
+
+    @property
+    def runs(self) -> int:
+        return len(self.rates) * len(self.noises) * self.seeds
 
 
 CASES = {
@@ -55,6 +66,10 @@ CASES = {
     "lenet": Case("lenet", "sgd", _SGD, _NOISE[:3], 1, 2, ("B", "bfloat16")),
     "nn2-avx2": Case("nn2", "sgd", _SGD, _NOISE, 2, 8, avx2=True),
     "lenet-avx2": Case("lenet", "sgd", _SGD, _NOISE[:2], 1, 3, avx2=True),
+    "nn2-gpu": Case("nn2", "sgd", _SGD, _NOISE, 10, 100, gpu=True),
+    "mlp-gpu": Case(f"{_OWN}:MLP", "torch.optim:AdamW", _ADAM, _NOISE, 10, 30, gpu=True),
+    "lenet-gpu": Case("lenet", "sgd", _SGD, _NOISE, 4, 30, gpu=True),
+    "cnn-gpu": Case(f"{_OWN}:CNN", "torch.optim:AdamW", _ADAM, _NOISE, 2, 15, gpu=True),
 }
 
 
@@ -91,32 +106,45 @@ def timed(arguments: list[object], cache: Path, case: Case) -> tuple[float, str]
     return time.perf_counter() - began, done.stdout
 
 
-def compare(case: Case, given: argparse.Namespace, folder: Path) -> None:
-    space, brief = folder / "bench.yaml", folder / "brief.yaml"
-    space.write_text(yaml.safe_dump(space_of(case, given.text)))
-    shortest = case._replace(
-        rates=case.rates[:1], noises=case.noises if case.race else [0], seeds=1, epochs=1
-    )
-    brief.write_text(yaml.safe_dump(space_of(shortest, given.text)))
+def written(case: Case, text: Path | None, path: Path) -> Path:
+    path.write_text(yaml.safe_dump(space_of(case, text)))
+    return path
 
+
+def time_ours(case: Case, given: argparse.Namespace, folder: Path) -> dict[str, tuple[float, str]]:
+    space = written(case, given.text, folder / "bench.yaml")
     ours = ["study", "launch", space, "--data-dir", given.data_dir, "--root"]
-    commands = {"cold": [*ours, folder / "cold"], "warm": [*ours, folder / "warm"]}
+    commands = {name: [*ours, folder / name] for name in (["warm"] if given.cache else ["cold", "warm"])}
     if case.race:
         for cache in ("half warm", "warm"):  # a race also trains single runs, whose step is compiled apart
             name = f"racing, {cache}"
             commands[name] = [*ours, folder / name, "--set", "search.race=true"]
-    results = {name: timed(command, folder / "our-cache", case) for name, command in commands.items()}
+    return {
+        name: timed(command, given.cache or folder / "our-cache", case) for name, command in commands.items()
+    }
 
-    def script(way: str, path: Path) -> tuple[float, str]:
-        root = folder / f"{way}-{path.stem}"
-        return timed(["benchmarks.script", way, path, root, given.data_dir], folder / "their-cache", case)
 
-    peers = {}
-    for way in case.peers if given.peers is None else given.peers:
-        if way in ("compiled", "vmap"):
-            script(way, brief)  # so that its cache is warm too
-        peers[way] = script(way, space)
+def time_peer(way: str, case: Case, given: argparse.Namespace, folder: Path) -> tuple[float, str]:
+    def script(name: str, trained: Case) -> tuple[float, str]:
+        space = written(trained, given.text, folder / f"{name}.yaml")
+        arguments = ["benchmarks.script", way, space, folder / f"{way}-{name}", given.data_dir]
+        return timed(arguments, folder / "their-cache", case)
 
+    if case.gpu:
+        seeds = math.ceil(len(os.sched_getaffinity(0)) / len(case.rates))
+        _, output = script("sample", case._replace(noises=case.noises[-1:], seeds=seeds, epochs=3))
+        pace = float(re.search(r"pace: (\S+)", output)[1])
+        return case.runs * case.epochs / pace, output
+    if way in ("compiled", "vmap"):  # so that its cache is warm too
+        noises = case.noises if way == "vmap" else [0]
+        script("brief", case._replace(rates=case.rates[:1], noises=noises, seeds=1, epochs=1))
+    return script("whole", case)
+
+
+def compare(case: Case, given: argparse.Namespace, folder: Path) -> None:
+    results = time_ours(case, given, folder)
+    ways = case.peers if given.peers is None else given.peers
+    peers = {way: time_peer(way, case, given, folder) for way in ways}
     for name, (seconds, output) in results.items():
         trained, busy = re.search(r"Trained ([\d,]+) run.*busy (\S+)", output).groups()
         ratios = ", ".join(f"{theirs / seconds:.2f}× {peer}" for peer, (theirs, _) in peers.items())
@@ -130,12 +158,13 @@ def compare(case: Case, given: argparse.Namespace, folder: Path) -> None:
             sep="\n",
         )
     for peer, (seconds, output) in peers.items():
-        print(f"  {peer}: {seconds:.1f} s, {output.strip()}", flush=True)
+        print(f"  {peer}: {seconds:.1f} s, {'; '.join(output.splitlines())}", flush=True)
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"by default all: {', '.join(CASES)}")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}")
+    parser.add_argument("--cache", type=Path, help="our caches, if they are warm: spares the first launch")
     parser.add_argument("--text", type=Path, help="for `transformer`, which is left out without one")
     parser.add_argument("--peers", nargs="*", help="other ways than each case's own")
     parser.add_argument("--data-dir", type=Path, default=data_folder(None))
@@ -143,11 +172,11 @@ def main(arguments: list[str] | None = None) -> None:
     if unknown := set(given.cases) - CASES.keys():
         parser.error(f"there is no case {min(unknown)}")
     data.load("mnist", given.data_dir)
-    for name in given.cases or CASES:
+    suited = [name for name, case in CASES.items() if case.gpu == torch.cuda.is_available()]
+    for name in given.cases or suited:
         case = CASES[name]
         if case.model != "transformer" or given.text:
-            runs = len(case.rates) * len(case.noises) * case.seeds
-            print(f"{name}: {runs} runs of {case.epochs} epochs", flush=True)
+            print(f"{name}: {case.runs} runs of {case.epochs} epochs", flush=True)
             with tempfile.TemporaryDirectory() as folder:
                 compare(case, given, Path(folder))
 

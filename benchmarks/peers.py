@@ -1,7 +1,7 @@
 """The peers' training loops, in stock PyTorch. Each does our work: noise, trimming, schedules, evaluation."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 import torch
@@ -100,9 +100,14 @@ class Peer:
 
     def advance(self) -> dict[str, list[float]]:
         """Train one epoch, then evaluate."""
-        is_rounded_on_cpu = self.style.bfloat16 and self.device.type == "cpu"
-        with attention_by_formula() if is_rounded_on_cpu else nullcontext():  # the fused one is slow there
+        with self._fastest_kernels():
             return self._advance()
+
+    def _fastest_kernels(self) -> AbstractContextManager:
+        if self.device.type == "cuda":  # our own code denies itself TF32 and algorithms chosen by timing
+            tuned = not self.style.loader
+            return torch.backends.cudnn.flags(enabled=True, benchmark=tuned, allow_tf32=True)
+        return attention_by_formula() if self.style.bfloat16 else nullcontext()  # the fused one is slow
 
     def _advance(self) -> dict[str, list[float]]:
         theta = progress(self.number, self.first.epochs)

@@ -7,10 +7,13 @@ import math
 import multiprocessing
 import os
 import sys
+import time
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from statistics import fmean
+from threading import Barrier
+from typing import NamedTuple
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
@@ -34,6 +37,13 @@ _WAYS = {
 }
 
 
+class Trained(NamedTuple):
+    """Each run's mean test loss, and the seconds of each of their epochs."""
+
+    values: list[float]
+    seconds: list[float]
+
+
 class Trainer:
     """Trains a few trials with one seed, and logs their runs."""
 
@@ -47,34 +57,38 @@ class Trainer:
         self.data = prepared(Resident.of(data.load(dataset, data_dir).split("test"), device), style)
         self.client = mlflow.MlflowClient(f"sqlite:///{root}/mlflow.db")
 
-    def __call__(self, points: list[dict], seed: int) -> list[float]:
+    def __call__(self, points: list[dict], seed: int) -> Trained:
         peer = Peer(
             self.style, [replace(self.template, settings=point, seed=seed) for point in points], self.data
         )
         ids = [self.client.create_run("0").info.run_id for _ in points]
         for run_id, point in zip(ids, points, strict=True):
             self.client.log_batch(run_id, params=[mlflow.entities.Param(k, str(v)) for k, v in point.items()])
-        losses = []
+        losses, seconds = [], []
         for epoch in range(self.template.epochs):
+            began = time.perf_counter()
             curves = peer.advance()
             losses.append(curves["test_loss"])
             for index, run_id in enumerate(ids):
                 metrics = [mlflow.entities.Metric(k, v[index], 0, epoch) for k, v in curves.items()]
                 self.client.log_batch(run_id, metrics)
+            seconds.append(time.perf_counter() - began)
         for run_id in ids:
             self.client.set_terminated(run_id)
-        return torch.tensor(losses[-math.ceil(len(losses) / 10) :]).mean(0).nan_to_num(math.inf).tolist()
+        last_tenth = torch.tensor(losses[-math.ceil(len(losses) / 10) :])
+        return Trained(last_tenth.mean(0).nan_to_num(math.inf).tolist(), seconds)
 
 
 _trainer: Trainer
 
 
-def _start(*arguments: object) -> None:
+def _start(all_started: Barrier, *arguments: object) -> None:
     global _trainer
     _trainer = Trainer(*arguments)
+    all_started.wait()
 
 
-def _train(points: list[dict], seed: int) -> list[float]:
+def _train(points: list[dict], seed: int) -> Trained:
     return _trainer(points, seed)
 
 
@@ -97,14 +111,20 @@ def main(peer: str, path: str, root: Path, data_dir: Path) -> None:
     }
     processes = 1 if peer == "A" else min(runs, len(os.sched_getaffinity(0)))
     arguments = (style, Run(model, optimizer.rule, {}, epochs=space.epochs), dataset, root, data_dir)
-    with multiprocessing.get_context("fork").Pool(processes, _start, arguments) as pool:
+    forking = multiprocessing.get_context("fork")
+    with forking.Pool(processes, _start, (forking.Barrier(processes), *arguments)) as pool:
         groups = [points[start : start + style.together] for start in range(0, len(points), style.together)]
         jobs = [[pool.apply_async(_train, (group, seed)) for seed in range(space.seeds)] for group in groups]
+        later_epochs = []
         for group, by_seed in zip(groups, jobs, strict=True):
-            for point, values in zip(group, zip(*(job.get() for job in by_seed), strict=True), strict=True):
+            values, seconds = zip(*(job.get() for job in by_seed), strict=True)
+            later_epochs += [each for of_seed in seconds for each in of_seed[1:]]
+            for point, of_seeds in zip(group, zip(*values, strict=True), strict=True):
                 study.enqueue_trial(point)
-                study.tell(study.ask(choices), fmean(values))
+                study.tell(study.ask(choices), fmean(of_seeds))
     print(f"best: {study.best_value:.4f} at {study.best_params}")
+    if later_epochs:
+        print(f"pace: {processes * style.together / fmean(later_epochs):.4g} epochs a second")
 
 
 if __name__ == "__main__":

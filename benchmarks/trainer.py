@@ -73,7 +73,7 @@ def measure(given: argparse.Namespace, hardware: Hardware, case: tuple[str, str]
     def ours(size: int, template: Run) -> Contender:
         """In the way that a launch of the paper's study would choose."""
         cost = sizes.load_of(model, Traits(), SHAPE, BATCH).cost
-        way = choose([template], data, Traits(), size, cost, steps=math.inf)
+        way = Traits() if hardware.gpu else choose([template], data, Traits(), size, cost, steps=math.inf)
         runs = tuple(replace(template, seed=index // 24) for index in range(size))
         return Training(Pack(runs, way, compile=way.compiles), data).advance, size
 

@@ -21,8 +21,10 @@ def calibration_error(logits: Tensor, labels: Tensor) -> Tensor:
     """The gap between confidence and accuracy in equal bins of confidence, weighted by the bins' sizes."""
     confidence = logits.softmax(1).amax(1).nan_to_num()
     bins = (confidence * _CONFIDENCE_BINS).ceil().long().clamp(1, _CONFIDENCE_BINS) - 1
-    gaps = confidence.new_zeros(len(logits), _CONFIDENCE_BINS)
-    return gaps.scatter_add(1, bins, confidence - hits(logits, labels)).abs().sum(1) / len(labels)
+    gaps = confidence - hits(logits, labels)
+    # `scatter_add` would do, but on a GPU timing decides the order of its sums.
+    is_in_bin = bins[:, None] == torch.arange(_CONFIDENCE_BINS, device=bins.device)[:, None]
+    return (gaps[:, None] * is_in_bin).sum(2).abs().sum(1) / len(labels)
 
 
 def temperature_scaled(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
