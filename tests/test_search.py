@@ -12,7 +12,7 @@ import race_clock
 from command import space_file
 from study.run.lanes import lanes
 from study.search import racing
-from study.search.cell import CellSearch, replay
+from study.search.cell import CellSearch, most_runs, replay
 from study.space import load_space
 from study.store.ledger import Ledger, Record
 from study.store.plan import Plan
@@ -127,6 +127,17 @@ def test_a_race_finds_the_winner_with_a_quarter_of_the_runs(tmp_path, select_on)
     assert sum(run.stage == ("search" if select_on == "test" else "final") for run in winner.runs) == 10
     assert {trial.state for trial in trials if trial is not winner} == {"pruned"}
     assert replay(plan, Ledger(tmp_path), plan.space.cells())[0].trials == trials
+
+
+def test_racing_once_takes_two_packs_on_a_gpu(tmp_path):
+    plan = planned(tmp_path, GRID, "seeds=10", "search.race=once", "select_on=test")
+    plan = plan.model_copy(update={"gpu": True, "pack_sizes": {"nn2": 240}})
+    trials, packs = play(plan, tmp_path)
+    (winner,) = (trial for trial in trials if trial.winner)
+    assert (winner.settings["lr"], winner.settings["noise"]) == (0.01, 0.1)
+    assert list(map(len, packs)) == [24, 8 * 9]
+    assert most_runs(plan.space, winner.cell)["search"] == 24 + 8 * 9
+    assert {(trial.state, len(trial.runs)) for trial in trials} == {("complete", 10), ("pruned", 1)}
 
 
 @pytest.mark.parametrize("select_on", ["validation", "test"])

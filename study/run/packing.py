@@ -24,6 +24,7 @@ _COMPILE_FROM = 60_000  # steps of nn2 on a CPU, in all; compiling takes some se
 _TRACE_FROM = 20_000  # the same for tracing a model that would otherwise be in the plain loop
 _COMPILE_TRACE_FROM = 5_000  # uncompiled, a trace may be no faster than that loop
 _COMPILE_FROM_GPU = 1_000_000  # the same within one pack, as a GPU's packs differ in shape
+_LEAST_GPU_COST = 32  # of a pack's step: a smaller one is no faster, as it takes as many launches
 _DIAGNOSIS_EPOCHS = 1000  # over its sample, the curvature measures take about as long as this many
 
 
@@ -131,7 +132,8 @@ def describe(plan: Plan, needs: Sequence[Need]) -> Pack:
     runs = tuple(_run(plan, need) for need in needs)
     traits = traits_for(plan, cell, runs[0])
     if plan.gpu:
-        is_long = work(plan, cell) * len(needs) >= _COMPILE_FROM_GPU
+        cost = max(load(plan, cell).cost * len(needs), _LEAST_GPU_COST)
+        is_long = steps(plan, cell) * cost >= _COMPILE_FROM_GPU
     else:
         rule = space.optimizers[cell.optimizer].rule
         alike = [

@@ -18,7 +18,8 @@ def most_runs(space: Space, cell: Cell) -> dict[Stage, int]:
     proposed = size.proposed_trials(space, cell)
     search = size.most_trials(space, cell) * sum(shares)
     if space.search.race:
-        search -= sum(proposed * seeds - racing.most_runs(proposed, seeds) for seeds in shares)
+        once = space.search.race == "once"
+        search -= sum(proposed * seeds - racing.most_runs(proposed, seeds, once) for seeds in shares)
     return {"search": search, "final": sum(shares) if space.select_on == "validation" else 0}
 
 

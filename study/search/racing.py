@@ -20,8 +20,10 @@ def field_size(trials: int, seed_number: int) -> int:
     return min(trials, max(_SMALLEST_FIELD, int(_FIELD * trials / seed_number)))
 
 
-def most_runs(trials: int, seeds: int) -> int:
+def most_runs(trials: int, seeds: int, once: bool) -> int:
     """The most runs that a race takes, unless all its leaders diverge."""
+    if once:
+        return trials + field_size(trials, 2) * (seeds - 1)
     return sum(field_size(trials, number) for number in range(1, seeds + 1))
 
 
@@ -47,11 +49,13 @@ def race(
     seeds: int,
     *,
     finish_winner: bool,
+    once: bool = False,
 ) -> Generator[tuple[list[Name], int], None, list[Name]]:
     """Race a `field` that has had one seed. Each round yields who goes on, and how many seeds they need.
 
     It returns those left at the end: none, if all that led it diverged on a later seed. One that is left
-    alone has won, and gets its other seeds only with `finish_winner`.
+    alone has won, and gets its other seeds only with `finish_winner`. With `once`, trials are dropped only
+    after the first seed, and the rest get all their seeds in one round.
     """
     for had in range(1, seeds):
         kept = set(survivors({name: objectives(name)[:had] for name in field}, trials))
@@ -59,10 +63,10 @@ def race(
         alone = len(field) == 1
         if alone and not finish_winner:
             break
-        needed = seeds if alone else had + 1
+        needed = seeds if alone or once else had + 1
         yield field, needed
         field = [name for name in field if math.inf not in objectives(name)[:needed]]
-        if alone or not field:
+        if needed == seeds or not field:
             break
     return field
 

@@ -147,6 +147,7 @@ class Repeat:
             len(self.trials),
             len(self._seeds),
             finish_winner=self._finishes_winner,
+            once=self._space.search.race == "once",
         )
         try:
             while True:

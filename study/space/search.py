@@ -1,5 +1,7 @@
 """The `search` section of a space."""
 
+from typing import Literal
+
 from study.space import values
 from study.space.domains import Frozen
 from study.space.nodes import Node, shown
@@ -19,7 +21,7 @@ class Search(Frozen):
 
     sampler: str = "grid"
     trials: int | None = None
-    race: bool = False
+    race: bool | Literal["once"] = False
     refine: bool = False
     repeats: int | None = None
     seed: int = 0
@@ -33,6 +35,8 @@ def read_search(node: Node) -> Search:
         key = f"search.{name}"
         if name == "sampler":
             read[name] = _sampler(entry)
+        elif name == "race":
+            read[name] = _race(entry)
         elif name not in _WHOLE_NUMBERS:
             read[name] = values.flag(entry, key)
         elif not entry.empty:
@@ -53,6 +57,16 @@ def read_search(node: Node) -> Search:
             "search.seed", "this seeds a sampler's draws, and the grid draws nothing. Remove it."
         )
     return search
+
+
+def _race(node: Node) -> bool | str:
+    key = "search.race"
+    if find(values.text(node, key), ["once"]):
+        return "once"
+    try:
+        return values.flag(node, key)
+    except InputError:
+        node.refuse(key, "write `true`, `false` or `once`.")
 
 
 def _sampler(node: Node) -> str:

@@ -32,7 +32,7 @@ def refines(space: Space, cell: Cell) -> bool:
 
 def may_end_early(space: Space) -> bool:
     """Whether the study's counts of trials and runs are only upper bounds."""
-    return space.search.race or any(refines(space, cell) for cell in space.cells())
+    return bool(space.search.race) or any(refines(space, cell) for cell in space.cells())
 
 
 def proposed_trials(space: Space, cell: Cell) -> int:
