@@ -166,3 +166,17 @@ def test_a_bound_function_may_return_a_single_tensor(bind_as_compiled):
         return 2 * state.weights[0]
 
     assert bind_as_compiled(doubled, doubled, packed(mixed_pack("nn2", "sgd")))
+
+
+def test_each_of_a_rules_tensors_is_judged_beside_its_like(bind_as_compiled):
+    training = packed(mixed_pack("nn2", "adam"))
+    _, second = training.state.rule[0]
+
+    def leaves_the_second_moments(state, tables):
+        before = [own[second].clone() for own in state.rule]
+        training.program.step(state, tables)
+        for own, old in zip(state.rule, before, strict=True):
+            own[second].copy_(old)
+
+    with pytest.warns(UserWarning, match="without compiling.*differ"):
+        assert not bind_as_compiled(training.program.step, leaves_the_second_moments, training)

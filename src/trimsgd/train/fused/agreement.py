@@ -39,7 +39,7 @@ def but_for_rounding(compiled: Call, plain: Call, state: State, half_precision: 
         with restoring(state):
             wanted_result, wanted = _copy(plain()), _copy(state)
         nothing = tree_map_only(Tensor, torch.zeros_like, wanted_result)
-        parts = [*zip(got, wanted, state, strict=True), (got_result, wanted_result, nothing)]
+        parts = [*zip(*map(_parts, (got, wanted, state)), strict=True), (got_result, wanted_result, nothing)]
         return all(_are_near(mine, theirs, start, share) for mine, theirs, start in parts)
 
 
@@ -64,6 +64,13 @@ def _disturb(state: State) -> None:
         if tensor.is_floating_point():
             uniforms = torch.empty_like(tensor).uniform_(generator=generator)
             tensor.addcmul_(tensor, uniforms, value=0.1).add_(uniforms, alpha=1e-4)
+
+
+def _parts(state: State) -> list[object]:
+    """Tensors of like scale. Adam's two moments, for one, lie orders of magnitude apart."""
+    names = dict.fromkeys(name for own in state.rule for name in own)
+    of_rule = [[own[name] for own in state.rule if name in own] for name in names]
+    return [*state._replace(rule=[]), *of_rule]
 
 
 def _are_near(got_part: object, wanted_part: object, start_part: object, share: float) -> bool:
