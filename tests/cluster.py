@@ -111,6 +111,22 @@ def test_a_pack_goes_on_from_its_checkpoint_on_another_worker_and_stops_with_its
         wait_for(lambda: not any(client.run(lambda dask_worker: len(dask_worker.state.executing)).values()))
 
 
+def test_a_launch_that_has_lost_every_worker_goes_on_when_another_joins(tmp_path, cluster):
+    address, add_worker, _ = cluster
+    only = add_worker()
+    joined(address, 1)
+    arguments = ("--no-tracking", "--root", tmp_path, "--scheduler", address, "--set", "seeds=500")
+    process = start("launch", space_file(tmp_path), *arguments)
+    wait_for(lambda: packs(tmp_path))
+    only.kill()
+    only.wait()
+    stranded_at = len(packs(tmp_path))
+    add_worker()
+    wait_for(lambda: len(packs(tmp_path)) > stranded_at + 5)
+    process.terminate()
+    finish(process, status=130)
+
+
 def test_a_worker_with_other_code_is_refused_and_a_later_one_joins(tmp_path, cluster):
     address, add_worker, _ = cluster
     shutil.copytree(Path(trimsgd.__file__).parent, tmp_path / "other/trimsgd")
@@ -137,7 +153,7 @@ def test_a_worker_with_other_code_is_refused_and_a_later_one_joins(tmp_path, clu
 
 def test_a_broken_worker_is_set_aside_and_a_lost_scheduler_is_named(tmp_path, cluster):
     address, add_worker, scheduler = cluster
-    add_worker(BROKEN="1")
+    add_worker(SLURM_BROKEN_NODE="1")
     healthy = add_worker()
     joined(address, 2)
     space = flawed_space(tmp_path, "{unlucky: {rule: 'flawed.py:Unlucky', lr: 0.05}}")

@@ -88,7 +88,7 @@ def on_second_worker():
     frame = sys._getframe()
     while frame.f_code.co_name != "work":
         frame = frame.f_back
-    return frame.f_locals["name"].startswith("2") or "BROKEN" in os.environ
+    return frame.f_locals["name"].startswith("2") or "SLURM_BROKEN_NODE" in os.environ
 """
 
 

@@ -215,6 +215,8 @@ class ClusterExecutor:
                     verdict = str(verdict)
                     self._warn(f"Worker {address} is refused: {verdict}")
                 verdicts[present[address]] = verdict
+            if any(isinstance(verdicts[present[address]], Hardware) for address in new):
+                self._free_stranded_orders()
         self._verdicts = verdicts
         for address in self._admitted().keys() & new:
             threading.Thread(target=self._listen, args=[present[address]], daemon=True).start()
@@ -224,6 +226,14 @@ class ClusterExecutor:
             if future.done() or not wanted & workers.keys():
                 del self._pinned[future]
                 future.cancel()  # the coordinator tries it again, from its last checkpoint
+
+    def _free_stranded_orders(self) -> None:
+        """Dask places an order that no worker could take only when one joins, which is before that one
+        has the resource. The coordinator sends a cancelled order again."""
+        present = self._client.scheduler_info(n_workers=-1)["workers"]
+        if not self._admitted().keys() & present.keys():
+            for future in list(self._futures.values()):
+                future.cancel()
 
 
 async def _examine(required: Requirements, device: str | None, resource: str, dask_worker: Any) -> Hardware:
