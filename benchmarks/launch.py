@@ -1,6 +1,6 @@
 """Whole studies, from the start of the process to its end: `launch` beside the peers' scripts.
 
-python -m benchmarks.launch [CASE ...] [--text FILE] [--data-dir DIR]
+python -m benchmarks.launch [CASE ...] [--text FILE] [--data-dir DIR] [--cache DIR]
 """
 
 import argparse
