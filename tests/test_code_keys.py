@@ -169,12 +169,12 @@ def test_the_hash_covers_weights_that_safetensors_reads(tmp_path):
     assert len(sources) == 2
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_the_hash_covers_a_torchscript_file(tmp_path):
-    way = 'torch.jit.load(HERE / "gain.pt").weight.item()'
+def test_the_hash_covers_an_exported_program(tmp_path):
+    way = 'torch.export.load(HERE / "gain.pt2").state_dict["weight"].item()'
     reference, sources = f"{write(tmp_path / 'net.py', NET % way)}:Net", set()
     for gain in (1.0, 2.0):
-        torch.jit.save(torch.jit.script(torch.nn.PReLU(init=gain)), tmp_path / "gain.pt")
+        exported = torch.export.export(torch.nn.PReLU(init=gain), (torch.ones(2),))
+        torch.export.save(exported, tmp_path / "gain.pt2")
         sources.add(source_after_trying(reference))
     assert len(sources) == 2
 

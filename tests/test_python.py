@@ -4,6 +4,7 @@ import functools
 import importlib
 import logging
 import os
+import pickle
 import random
 import signal
 import subprocess
@@ -26,6 +27,7 @@ from study.space.load import space_from
 from trimsgd import data
 from trimsgd.errors import InputError
 from trimsgd.plugins.digest import digest
+from trimsgd.plugins.shipping import pickled
 from trimsgd.tasks import Task
 
 SHORT = {"datasets": ["digits"], "models": ["nn2"], "epochs": 2, "seeds": 1, "precision": "float32"}
@@ -52,6 +54,33 @@ class Net(torch.nn.Sequential):
 
 def penalised(outputs, targets):
     return torch.nn.functional.cross_entropy(outputs, targets, reduction="none") + LAST["penalty"]
+"""
+ANNOTATED = """\
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+import torch
+
+if TYPE_CHECKING:
+    from torch import Size, Tensor
+
+@dataclass
+class Sizes:
+    shape: Size
+    hidden: int = 32
+
+class Net(torch.nn.Module):
+    last: Tensor
+    def __init__(self, shape: Size, classes: int):
+        super().__init__()
+        self.layer = torch.nn.Linear(torch.Size(Sizes(shape).shape).numel(), classes)
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layer(x.flatten(1))
+
+class Descent(torch.optim.SGD):
+    def __init__(self, params: list[Tensor], lr: float):
+        super().__init__(params, lr, momentum=0.9)
+    def step(self, closure=None) -> Tensor | None:
+        return super().step(closure)
 """
 SCRIPT = """\
 import sys, psutil, torch
@@ -160,6 +189,35 @@ def test_the_hash_of_a_class_without_a_file_follows_all_that_it_uses():
         {"width": "torch.zeros(2)"},
     ]
     assert len({digest(defined(**change)) for change in changed}) == len(changed)
+
+
+def test_reading_the_annotations_of_a_class_leaves_its_hash():
+    scope = {"__name__": "__main__"}
+    exec(compile("class Plain: pass\nclass Mine(Plain):\n    width: int = 8\n", "<stdin>", "exec"), scope)
+    before = digest(scope["Mine"])
+    assert (scope["Mine"].__annotations__, scope["Plain"].__annotations__) == ({"width": int}, {})
+    assert digest(scope["Mine"]) == before
+
+
+@pytest.mark.parametrize("given", ["as objects", "by their file"])
+def test_annotations_may_name_what_only_a_type_checker_imports(tmp_path, monkeypatch, given):
+    name = f"annotated_{len(given)}"
+    (tmp_path / f"{name}.py").write_text(ANNOTATED)
+    monkeypatch.syspath_prepend(tmp_path)
+    code = importlib.import_module(name)
+    model, rule = code.Net, code.Descent
+    if given == "by their file":
+        model, rule = f"{code.__file__}:Net", f"{code.__file__}:Descent"
+    space = SHORT | {"models": [model], "optimizers": {"mine": {"rule": rule, "lr": 0.1}}}
+    (row,) = launch(space, root=tmp_path / "results", tracking=False).table.itertuples()
+    assert row.test_accuracy > 0.5
+    with pytest.raises(NameError):
+        _ = code.Net.__init__.__annotations__
+
+
+def test_a_function_keeps_its_file_name_on_its_way_to_a_worker():
+    sent = pickle.loads(pickled({"function": lambda: 1}))
+    assert sent["function"].__code__.co_filename == __file__
 
 
 def test_the_example_notebook(tmp_path):

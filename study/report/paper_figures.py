@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Hashable, Iterable
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 
@@ -29,7 +28,6 @@ from study.space.domains import Range
 from trimsgd.spec import LOSS_BINS
 from trimsgd.tasks.metrics import LOSS
 
-Key = TypeVar("Key", bound=Hashable)
 Panel = tuple[str, Chart] | None
 
 _PARTS = {"noise": 6, "trim": 3}
@@ -140,7 +138,7 @@ def _level(one: Scored, name: str) -> tuple[float, ...]:
     return start, start + step
 
 
-def _best_by(trials: Iterable[Scored], key: Callable[[Scored], Key]) -> dict[Key, Scored]:
+def _best_by[Key: Hashable](trials: Iterable[Scored], key: Callable[[Scored], Key]) -> dict[Key, Scored]:
     best: dict[Key, Scored] = {}
     for one in sorted(trials, key=lambda one: one.score):
         best.setdefault(key(one), one)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 from study.report import answer, words
 from study.report.page import Entry, Table
@@ -11,8 +10,6 @@ from study.results.cells import MIN_LOSS, CellResult
 from study.results.compare import ranking
 from trimsgd.spec import Metric
 from trimsgd.tasks.metrics import LOSS, LOSSES
-
-Item = TypeVar("Item")
 
 CELL_HEADER = ("Data set", "Model", "Optimizer")
 
@@ -54,7 +51,7 @@ def caption(results: Results, *sentences: str) -> str:
     return " ".join(filter(None, [*sentences, words.protocol(results), words.progress(results)]))
 
 
-def in_parts(items: Sequence[Item], most: int) -> Iterator[Sequence[Item]]:
+def in_parts[Item](items: Sequence[Item], most: int) -> Iterator[Sequence[Item]]:
     """The items in runs of about equal length, none longer than `most`."""
     length = math.ceil(len(items) / math.ceil(len(items) / most))
     return (items[start : start + length] for start in range(0, len(items), length))

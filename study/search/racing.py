@@ -4,9 +4,6 @@ import math
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from importlib import import_module
 from statistics import fmean
-from typing import TypeVar
-
-Name = TypeVar("Name")
 
 _FIELD = 0.72  # the k-th seed goes to at most this share of the trials, divided by k
 _SMALLEST_FIELD = 3
@@ -27,7 +24,7 @@ def most_runs(trials: int, seeds: int, once: bool) -> int:
     return sum(field_size(trials, number) for number in range(1, seeds + 1))
 
 
-def outlook(
+def outlook[Name](
     ranked: Sequence[Name], trials: int, had: int, seeds: int, *, finish_winner: bool
 ) -> Iterator[tuple[Name, int, int, float]]:
     """If a field that has `had` that many seeds stays so `ranked`: who gets which further seed, counted from
@@ -42,7 +39,7 @@ def outlook(
             yield name, place, len(field), place - had + rank * doubt_per_rank
 
 
-def race(
+def race[Name](
     field: list[Name],
     objectives: Callable[[Name], Sequence[float]],
     trials: int,
@@ -71,7 +68,7 @@ def race(
     return field
 
 
-def survivors(objectives: Mapping[Name, Sequence[float]], trials: int) -> list[Name]:
+def survivors[Name](objectives: Mapping[Name, Sequence[float]], trials: int) -> list[Name]:
     """Those that get another seed, best first, given each one's finite objectives on the same seeds.
 
     A trial is dropped when its mean trails the leader's by more than paired seed noise explains, or when

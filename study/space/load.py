@@ -1,8 +1,10 @@
 """From a path or a ready study's name to a space."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import reduce
 from pathlib import Path
+from stat import S_ISDIR
 
 import search_spaces
 from study.space.dictionaries import as_tree, name_for
@@ -49,8 +51,9 @@ def space_from(
 def locate(source: str) -> Path:
     """The file that `source` stands for."""
     path = Path(source)
-    if path.exists() and not path.is_dir():
-        return path
+    with suppress(FileNotFoundError):  # `exists` would also hide why a file is out of reach
+        if not S_ISDIR(path.stat().st_mode):
+            return path
     ready = ready_studies()
     if name := find(str(source), ready):
         return ready[name]

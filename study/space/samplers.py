@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import optuna
 from optuna.samplers import BaseSampler
 
+from trimsgd.annotations import parameters_of
 from trimsgd.errors import InputError
 from trimsgd.spelling import suggest
 
@@ -30,7 +31,7 @@ def make_sampler(name: str, seed: int) -> BaseSampler:
     if name == "tpe":
         return optuna.samplers.TPESampler(n_startup_trials=1, seed=seed, constant_liar=True)
     kind = _sampler_class(name)
-    accepted = inspect.signature(kind).parameters
+    accepted = parameters_of(kind)
     offered = {"seed": seed, "n_startup_trials": 1}
     return kind(**{option: value for option, value in offered.items() if option in accepted})
 

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from trimsgd import draws
+from trimsgd.annotations import parameters_of
 from trimsgd.errors import InputError
 from trimsgd.models import paper
 from trimsgd.models.resnet import ResNet
@@ -65,7 +66,7 @@ def _what_it_asks_for(
 ) -> tuple[tuple[object, ...], dict[str, object]]:
     """Arguments that describe the data: `(shape, classes)` by position, and any with a customary name."""
     offered = _by_name(form)
-    parameters = list(inspect.signature(factory).parameters.values())
+    parameters = list(parameters_of(factory).values())
     takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters)
     if inspect.isclass(factory) and factory.__init__ is nn.Module.__init__:
         parameters = []

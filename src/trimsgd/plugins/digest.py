@@ -9,7 +9,7 @@ import hashlib
 import sys
 import types
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, ForwardRef
 
 from trimsgd.plugins.references import is_users, is_users_module
 
@@ -17,15 +17,9 @@ _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 _BOOKKEEPING = {
     *("__file__", "__cached__", "__path__", "__package__"),
     *("__dict__", "__weakref__", "__module__", "__firstlineno__", "__static_attributes__", "__slotnames__"),
-    *(
-        "__builtins__",
-        "__loader__",
-        "__spec__",
-        "__warningregistry__",
-        "__annotations__",
-        "__doc__",
-        "_abc_impl",
-    ),
+    *("__builtins__", "__loader__", "__spec__", "__warningregistry__", "__doc__", "_abc_impl"),
+    *("__annotations__", "__annotations_cache__", "__conditional_annotations__"),
+    *("__annotate__", "__annotate_func__"),
 }
 
 
@@ -117,6 +111,8 @@ class Walk:
             return [value.fget, value.fset]
         if isinstance(value, functools.cached_property):
             return [value.func]
+        if isinstance(value, ForwardRef):
+            return [value.__forward_arg__]
         return _of_instance(value)
 
 

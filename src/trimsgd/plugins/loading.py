@@ -8,6 +8,7 @@ import pickle
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 
@@ -195,7 +196,9 @@ def _execute(place: str) -> ModuleType:
     stem = Path(place).stem
     is_free = stem.isidentifier() and stem not in sys.modules and stem not in sys.stdlib_module_names
     module = ModuleType(stem if is_free else f"own_{stem}")
-    module.__file__, module.__package__ = place, _package_of(Path(place))[0]
+    package = _package_of(Path(place))[0]
+    module.__file__, module.__package__ = place, package
+    module.__spec__ = spec_from_file_location(f"{package}.{module.__name__}".lstrip("."), place)
     sys.modules[module.__name__] = module
     exec(compile(Path(place).read_bytes(), place, "exec"), vars(module))
     return module

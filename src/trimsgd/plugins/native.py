@@ -1,36 +1,57 @@
 """Libraries that open files in native code, of which Python's audit events would tell nothing."""
 
 import functools
-import importlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
 from typing import Any
 
-OPENERS = {
-    "safetensors": ("safetensors:safe_open", "safetensors.numpy:safe_open", "safetensors.torch:safe_open"),
-    "torch": ("torch.jit:load",),
-    "h5py": ("h5py:File.__init__",),
-    "onnxruntime": ("onnxruntime:InferenceSession.__init__",),
+_OPENERS = {
+    "safetensors": "safe_open",
+    "safetensors.numpy": "safe_open",
+    "safetensors.torch": "safe_open",
+    "torch.export": "load",
+    "h5py": "File.__init__",
+    "onnxruntime": "InferenceSession.__init__",
 }
-"""By package, the functions whose first text or path is the file."""
+"""By module, the function whose first text or path is the file."""
 
 _WRITING = ("w", "w-", "x", "a", "r+")
-_announced: set[str] = set()
 
 
-def announce(package: str) -> None:
-    """Import a package of `OPENERS`, if there is one, and have its functions raise the audit event `open`."""
-    if package in _announced:
-        return
-    _announced.add(package)  # importing it raises events that lead here
-    for opener in OPENERS[package]:
-        module, _, attribute = opener.partition(":")
-        *path, name = attribute.split(".")
-        with suppress(ImportError, AttributeError):
-            owner = functools.reduce(getattr, path, importlib.import_module(module))
-            setattr(owner, name, _announcing(getattr(owner, name)))
+def announce_openings() -> None:
+    """Have those functions raise the audit event `open`, in modules imported so far and later."""
+    for name in _OPENERS.keys() & sys.modules.keys():
+        _wrap_opener(name, sys.modules[name])
+    sys.meta_path.insert(0, _WrappingFinder())
+
+
+class _WrappingFinder(MetaPathFinder):
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path, target) if name in _OPENERS else None
+        if spec is None or spec.loader is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_wrap(module: ModuleType) -> None:
+            execute(module)
+            _wrap_opener(name, module)
+
+        spec.loader.exec_module = execute_and_wrap  # type: ignore[method-assign]
+        return spec
+
+
+def _wrap_opener(name: str, module: ModuleType) -> None:
+    *path, function = _OPENERS[name].split(".")
+    with suppress(AttributeError):  # another module of the same name
+        owner = functools.reduce(getattr, path, module)
+        setattr(owner, function, _announcing(getattr(owner, function)))
 
 
 def _announcing(opener: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,14 +3,17 @@ they have a file."""
 
 import functools
 import io
+import marshal
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from types import CodeType, FunctionType
+from typing import Any, ForwardRef
 
 import cloudpickle
 
+from trimsgd.annotations import without_annotations
 from trimsgd.plugins.references import is_users_module
 
 _LOCK = threading.Lock()  # cloudpickle's list of modules is global
@@ -42,14 +45,27 @@ def _by_value() -> Iterator[None]:
 
 
 class _Pickler(cloudpickle.Pickler):
-    """Also takes the two caching decorators of `functools`."""
+    """Also takes the two caching decorators of `functools`, and annotations that cannot be worked out."""
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle would drop its file name, by which we know users' code
+            return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, ForwardRef):  # without the namespaces in which its name was looked for
+            return ForwardRef, (value.__forward_arg__,)
+        if isinstance(value, FunctionType):
+            return self._reduced_function(value)
         if isinstance(value, functools.cached_property):
             return _cached_property, (value.func, value.attrname)
         if isinstance(value, _CACHED_FUNCTION) and is_users_module(sys.modules.get(value.__module__)):
             return _cached_function, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
+
+    def _reduced_function(self, function: FunctionType) -> Any:
+        try:
+            return super().reducer_override(function)
+        except NameError:
+            with without_annotations(function):
+                return super().reducer_override(function)
 
 
 def _cached_property(function: Callable[..., Any], name: str) -> object:

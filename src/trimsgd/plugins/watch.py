@@ -42,9 +42,8 @@ class Watch:
         """Watch the piece `name`, which lies in `folder`."""
         if not self._listening:
             sys.addaudithook(self._hear)  # for good: Python cannot take one off
+            native.announce_openings()
             self._listening = True
-        for package in native.OPENERS.keys() & sys.modules.keys():
-            native.announce(package)
         self.files[name], self._folders[name] = set(), folder
         if not has_file:
             self._without_file.add(name)
@@ -54,10 +53,6 @@ class Watch:
         self.files, self._folders, self._without_file = {}, {}, set()
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "import":
-            package = arguments[0].partition(".")[0]
-            if package in native.OPENERS and package not in sys.modules:
-                native.announce(package)
         if event != "open" or not self.files or isinstance(arguments[0], int):
             return
         path = Path(os.path.abspath(os.fsdecode(arguments[0])))  # noqa: PTH100 (links stay as they are)

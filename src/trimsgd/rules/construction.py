@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from trimsgd.annotations import parameters_of
 from trimsgd.errors import InputError
 from trimsgd.rules.muon import hidden_matrices
 from trimsgd.spelling import suggest
@@ -21,7 +22,7 @@ def keywords_of(kind: type) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for base in kind.__mro__:
         if "__init__" in vars(base) and base not in (torch.optim.Optimizer, object):
-            parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
+            parameters = list(parameters_of(vars(base)["__init__"]).values())[1:]
             named = (p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
             found |= {p.name: p.default for p in named if p.name not in found}
             if all(p.kind != p.VAR_KEYWORD for p in parameters):
@@ -31,7 +32,7 @@ def keywords_of(kind: type) -> dict[str, Any]:
 
 def takes_any_keyword(kind: type) -> bool:
     """Whether the constructor has `**keywords`."""
-    return any(p.kind == p.VAR_KEYWORD for p in inspect.signature(kind).parameters.values())
+    return any(p.kind == p.VAR_KEYWORD for p in parameters_of(kind).values())
 
 
 def takes_module(kind: type) -> bool:

@@ -1,6 +1,5 @@
 """Stepping one run's module with a `torch.optim.Optimizer`."""
 
-import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trimsgd.annotations import parameters_of
 from trimsgd.errors import InputError
 from trimsgd.rules.construction import construct, inner_class, keywords_of
 from trimsgd.spec import Run, Traits
@@ -133,7 +133,7 @@ class TorchUpdate:
 
 def _can_use_closure(optimizer: Any) -> bool:
     """PyTorch's own `step` methods only evaluate an optional closure once, which changes nothing."""
-    parameters = inspect.signature(optimizer.step).parameters
+    parameters = parameters_of(optimizer.step)
     closure = next((p for name, p in parameters.items() if "closure" in name), None)
     if closure and closure.default is None and optimizer.step.__module__.startswith("torch.optim"):
         return False

@@ -2,14 +2,11 @@
 
 from collections.abc import Container, Mapping
 from itertools import count
-from typing import Generic, TypeVar
 
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run, ViewType
 
 from study.views.runs import training_run_id, training_run_name
-
-Entry = TypeVar("Entry")
 
 
 def find_experiment(
@@ -31,7 +28,7 @@ def given_name(tags: Mapping[str, str]) -> str | None:
     return training_run_name(tags)[:250] if "ledger_key" in tags else None
 
 
-class EarlierRuns(Generic[Entry]):
+class EarlierRuns[Entry]:
     """Collects an entry for each run of that release, and gives it the id that the run would have today."""
 
     def __init__(self) -> None:

@@ -5,7 +5,7 @@ import logging
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
@@ -14,7 +14,6 @@ from trimsgd.memory import is_out_of_memory
 from trimsgd.train.fused import agreement
 from trimsgd.train.fused.step import State, Tables
 
-Result = TypeVar("Result")
 Call = Callable[[], object]
 
 _OPTIONS = {
@@ -35,7 +34,7 @@ _GPU_OPTIONS = _OPTIONS | {
 _compiled: dict[object, Callable[..., Any] | None] = {}
 
 
-def bind(
+def bind[Result](
     function: Callable[[State, Tables], Result], state: State, tables: Tables, compile: bool, identity: object
 ) -> Callable[[], Result]:
     """A call that applies `function` to these very tensors. `identity` tells its code from another's.

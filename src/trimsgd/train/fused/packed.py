@@ -66,7 +66,7 @@ class Packed:
         # Our own layers gain little from it on a CPU.
         self._compile_evaluation = pack.compile and (pack.traits.traced or data.device.type != "cpu")
 
-    def bind(self, method: Callable[[Program, State, Tables], engine.Result]) -> Callable[[], engine.Result]:
+    def bind[Result](self, method: Callable[[Program, State, Tables], Result]) -> Callable[[], Result]:
         """A call of one of the program's methods on these very tensors, compiled if the pack is."""
         return self._bound(method, self.state, self.tables, self._compile)
 
@@ -107,9 +107,9 @@ class Packed:
             pulse.beat()
             yield call()
 
-    def _bound(
-        self, method: Callable[..., engine.Result], state: State, tables: Tables, compile: bool
-    ) -> Callable[[], engine.Result]:
+    def _bound[Result](
+        self, method: Callable[..., Result], state: State, tables: Tables, compile: bool
+    ) -> Callable[[], Result]:
         program = self.program
         of_rule = () if method is Program.predict else (type(program.rule), program.names)
         pulse.beat(pulse.LONG)
@@ -118,7 +118,7 @@ class Packed:
         return partial(_or_obstacle, call) if isinstance(program.network, TracedNetwork) else call
 
 
-def _or_obstacle(call: Callable[[], engine.Result]) -> engine.Result:
+def _or_obstacle[Result](call: Callable[[], Result]) -> Result:
     """The plain loop can tell whether an error of a traced module is a fault or one run's divergence."""
     try:
         return call()
