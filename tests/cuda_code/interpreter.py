@@ -35,7 +35,6 @@ def install():
     for name, function in _LIBDEVICE.items():  # the interpreter cannot call CUDA's library
         setattr(tl.extra.libdevice, name, _elementwise(function))
     _teach_bfloat16()
-    _mend_loop_bounds()
     np.seterr(all="ignore")  # the lanes that a mask leaves out hold anything
     builder = interpreter.interpreter_builder
     builder.options = replace(builder.options, sanitize_overflow=False)  # it would take half of the time
@@ -83,14 +82,3 @@ def _teach_bfloat16():
     builder.cast_impl = rounding_cast
     builder.create_dot = lambda self, left, right, *rest: dot(self, widened(left), widened(right), *rest)
     builder.get_bf16 = lambda self, value: narrowed([value])
-
-
-def _mend_loop_bounds():
-    """Triton 3.6 reads a computed bound with `int(array)`, which NumPy 2.4 refuses."""
-    patch_tensor = interpreter._patch_lang_tensor
-
-    def patch_and_mend(tensor, scope):
-        patch_tensor(tensor, scope)
-        scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item())
-
-    interpreter._patch_lang_tensor = patch_and_mend

@@ -10,6 +10,7 @@ from torch._inductor import config
 from torch._inductor.codecache import PyCodeCache
 from torch._inductor.graph import GraphLowering
 from torch._inductor.runtime import triton_helpers
+from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from torch._subclasses import fake_tensor
 from torch.utils import _triton
 from triton.backends.compiler import GPUTarget
@@ -67,19 +68,19 @@ def compile_for_card(function, tensors, launcher):
 def _module(source, device, launcher):
     """Inductor's program as it is, but for where it allocates and how it launches."""
 
-    def kernel(name, source, device_str):
-        return types.SimpleNamespace(run=launcher(getattr(PyCodeCache.load(source), name)))
-
     def empty_strided(shape, strides, dtype):
         unwritten = torch.nan if dtype.is_floating_point else 1
         return torch.empty_strided(shape, strides, dtype=dtype, device=device).fill_(unwritten)
 
-    source = source.replace("async_compile.triton(", "kernel(")
+    source = source.replace("async_compile.wait(globals())", "")  # it would load the kernels onto the card
     source = source.replace("torch.cuda._DeviceGuard(", "nullcontext(")
     source = source.replace("torch.cuda.set_device(0)", "pass")
     source = source.replace("device(type='cuda', index=0)", f"device('{device}')")
-    module = types.ModuleType("generated")
-    vars(module).update(kernel=kernel, nullcontext=contextlib.nullcontext)
-    exec(compile(source, "<Inductor's program>", "exec"), vars(module))
-    vars(module).update(empty_strided_cuda=empty_strided, get_raw_stream=_always(0))
+    module = PyCodeCache.load_by_key_path(*PyCodeCache.write(source), attrs={})  # a new one each time
+    for name, value in vars(module).items():
+        if isinstance(value, CachingAutotuner):
+            setattr(module, name, types.SimpleNamespace(run=launcher(value)))
+    vars(module).update(
+        nullcontext=contextlib.nullcontext, empty_strided_cuda=empty_strided, get_raw_stream=_always(0)
+    )
     return module
