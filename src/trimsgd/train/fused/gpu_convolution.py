@@ -17,6 +17,7 @@ from trimsgd.train.fused.operators import opaque
 
 _CONTIGUOUS = torch.Tag.needs_contiguous_strides
 _LEAST_BLOCK = 16  # of a side of `tl.dot`
+_OPTIONS: dict[str, int] = {"enable_fp_fusion": True}  # Triton warns unless it is told
 
 
 def _block(size: int, most: int) -> int:
@@ -37,7 +38,7 @@ def convolve_and_pool(weight: Tensor, x: Tensor, side: int) -> tuple[Tensor, Ten
     out_block, tap_block, batch_block = _block(out, 64), _block(weight.shape[2], 32), _block(batch, 64)
     grid = (rows * columns * triton.cdiv(batch, batch_block), triton.cdiv(out, out_block), runs)
     sizes = (runs // len(x), side, *x.shape[1:], out, rows, columns)
-    _forward[grid](weight, x, pooled, winners, *sizes, out_block, tap_block, batch_block)
+    _forward[grid](weight, x, pooled, winners, *sizes, out_block, tap_block, batch_block, **_OPTIONS)
     return pooled, winners
 
 
@@ -109,7 +110,8 @@ def _weight_gradient_parts(dy: Tensor, winners: Tensor, x: Tensor, side: int, pa
     out_block, tap_block, batch_block = _block(out, 64), _block(taps, 128), _block(batch, 64)
     grid = (parts * triton.cdiv(taps, tap_block), triton.cdiv(out, out_block), runs)
     sizes = (runs // len(x), side, *x.shape[1:], out, rows, columns)
-    _backward_to_weight[grid](dy, winners, x, gradient, *sizes, parts, out_block, tap_block, batch_block)
+    blocks = (out_block, tap_block, batch_block)
+    _backward_to_weight[grid](dy, winners, x, gradient, *sizes, parts, *blocks, **_OPTIONS)
     return gradient
 
 
@@ -180,7 +182,8 @@ def _input_gradient(
     sizes = (side, *gradient.shape[1:], *dy.shape[1:4], by_tap.shape[2])
     blocks = (out_block, channel_block, batch_block)
     # A third stage would not fit the shared memory of a consumer card.
-    _backward_to_input[grid](dy, winners, by_tap, gradient, *sizes, *blocks, num_warps=8, num_stages=2)
+    options = _OPTIONS | {"num_warps": 8, "num_stages": 2}
+    _backward_to_input[grid](dy, winners, by_tap, gradient, *sizes, *blocks, **options)
     return gradient
 
 
