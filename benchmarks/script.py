@@ -28,10 +28,10 @@ from trimsgd.spec import Run
 from trimsgd.train.resident import Resident
 
 _TOGETHER = 6
-_WAYS = {
+_WAYS = {  # the last three are C's, and use bfloat16 where the device is fast at it
     "A": USUAL,
     "B": TUNED,
-    "bfloat16": Style(bfloat16=True),
+    "eager": Style(bfloat16=True),
     "compiled": Style(bfloat16=True, compile=True),
     "vmap": Style(bfloat16=True, compile=True, together=_TOGETHER),
 }
@@ -53,6 +53,8 @@ class Trainer:
         device = devices.resolve(None)[0]
         if style != USUAL:
             devices.prepare(device)
+        if not devices.describe(device, 1).fast_bfloat16:
+            style = replace(style, bfloat16=False)
         self.style, self.template = style, template
         self.data = prepared(Resident.of(data.load(dataset, data_dir).split("test"), device), style)
         self.client = mlflow.MlflowClient(f"sqlite:///{root}/mlflow.db")
