@@ -1,4 +1,4 @@
-# One row of the study `paper`, cut to fit two CPU cores: the figures in docs/reproduction.md.
+# One row of the study `paper`, cut to fit two CPU cores: docs/reproduction.md has its results.
 # It races 5 seeds instead of 10, and each optimizer has three of the six values of P.
 # As in the paper, the test set picks each winner, which flatters every optimizer.
 datasets: [mnist]
