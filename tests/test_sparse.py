@@ -14,7 +14,7 @@ def mostly_zeros(*shape):
 
 @pytest.mark.parametrize("width", [5, 256, 261])
 @pytest.mark.parametrize(
-    ("groups", "runs", "height", "depth"), [(1, 1, 1, 1), (1, 4, 33, 130), (2, 6, 70, 64)]
+    ("groups", "runs", "height", "depth"), [(1, 1, 1, 1), (1, 4, 33, 263), (2, 6, 70, 64)]
 )
 def test_a_product_in_any_layout(groups, runs, height, depth, width):
     torch.manual_seed(0)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import users_code
 from small import (
@@ -29,6 +30,7 @@ from trimsgd.train import frozen, pieces
 from trimsgd.train.probe import probe, routes
 from trimsgd.train.probe.brief import trained
 from trimsgd.train.probe.choice import choose
+from trimsgd.train.traced.zeros import sparse_nodes
 from trimsgd.train.training import Training
 
 TRACED = Traits(traced=True)
@@ -147,6 +149,22 @@ def test_skipping_zeros_in_dense_layers_follows_the_plain_loop(route):
     assert_follows_plain_loop(training, resident)
     if route == "fused":
         assert training.route.packed.state.weights[0].mT.is_contiguous()
+    else:  # the pack's weights lie transposed, but an optimizer may call `view` on its own
+        parameters = training.route.learners[0].parameters
+        assert all(p.is_contiguous() and p.grad.is_contiguous() for p in parameters)
+
+
+@pytest.mark.parametrize(("capability", "skipping"), [("AVX2", 2), ("AVX512", 0)])
+def test_half_zeros_are_skipped_only_in_the_inputs_and_only_with_avx2(monkeypatch, capability, skipping):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    weights, x = [torch.randn(128, 128), torch.randn(128, 128)], torch.randn(128, 128).relu()
+
+    def passes(weights, x):
+        hidden = (x @ weights[0]).relu() @ weights[1]
+        return x.T @ hidden
+
+    found = sparse_nodes(make_fx(passes)(weights, x), [weights, x])
+    assert list(found.values()) == [0] * skipping
 
 
 def test_tokens_follow_the_plain_loop_in_a_pack():

@@ -71,7 +71,7 @@ class SharedGradients(PlainLoop):
                 continue
             # Widening the gradients and copying the weights run by run finds both still in the core's cache.
             for parameter, gradient in zip(learner.parameters, gradients, strict=True):
-                parameter.grad = gradient[index].float()
+                parameter.grad = gradient[index].float().contiguous()
             with self._breakdown_noted(index):
                 self._update(step, index, losses[index], functools.partial(self._batch, step, index))
             self._copy_in(index)

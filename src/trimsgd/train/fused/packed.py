@@ -47,7 +47,7 @@ class Packed:
         by_buffer = zip(*(module.buffers() for module in modules), strict=True)
         self.random: RandomDraws | None = None
         if isinstance(network, TracedNetwork):
-            weights = network.laid_out(weights) if rule else weights
+            weights = network.laid_out(weights)
             if network.random_nodes:
                 self.random = RandomDraws(network.random_nodes, epochs.seeds, data.device)
         self.state = State(

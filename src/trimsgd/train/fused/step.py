@@ -90,10 +90,12 @@ class Program:
         return *gradients, torch.stack([losses, losses * shares, removed.float()])
 
     def gradients_of_parameters(self, state: State, tables: Tables) -> tuple[Tensor, ...]:
-        """The same, each as [R, ...] in its parameter's shape and layout."""
+        """The same, each as [R, ...] in its parameter's shape, and in the layout of the pack's weight."""
         *gradients, tally = self.gradients(state, tables)
-        shaped = zip(gradients, self.network.shapes, strict=True)
-        return *(gradient.contiguous().view(len(gradient), *shape) for gradient, shape in shaped), tally
+        for at, shape in enumerate(self.network.shapes):
+            gradient = gradients[at].contiguous() if state.weights[at].is_contiguous() else gradients[at]
+            gradients[at] = gradient.view(len(gradient), *shape)
+        return *gradients, tally
 
     def predict(self, state: State, tables: Tables) -> Tensor:
         """The outputs [R, n, ...] for all of the tables' examples."""

@@ -52,10 +52,14 @@ class Sweep(NamedTuple):
     columns: np.ndarray
     depth: int
     clears: bool = False
+    gathers: bool = False
 
     def add(self, sparse: Tensor, dense: Tensor, out: Tensor) -> None:
         """Add its part of the product to `out`."""
-        compiled(self.stretch)(_flat(sparse), _flat(dense), _flat(out), *self[1:])
+        near = dense.new_empty(self.depth * self.stretch.width if self.gathers else 0)
+        arrays = _flat(sparse), _flat(dense), _flat(out), near.numpy()
+        tables = self.blocks, self.tiles, self.rows, self.columns
+        compiled(self.stretch, self.gathers)(*arrays, *tables, self.depth, self.clears)
 
 
 def _flat(tensor: Tensor) -> np.ndarray:

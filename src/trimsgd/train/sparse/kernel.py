@@ -15,7 +15,15 @@ import numba
 import numpy as np
 
 from trimsgd.train.sparse import vectors
-from trimsgd.train.sparse.vectors import LANES, TERMS_AT_ONCE, WITHOUT_SIGN, Stretch, add_sum, append_terms
+from trimsgd.train.sparse.vectors import (
+    LANES,
+    TERMS_AT_ONCE,
+    WITHOUT_SIGN,
+    Stretch,
+    add_sum,
+    append_terms,
+    copy_floats,
+)
 
 SPARSE, DENSE, OUT = range(3)
 """The columns of an axis's table."""
@@ -25,15 +33,20 @@ _VECTORS = hashlib.sha256(Path(vectors.__file__).read_bytes()).hexdigest()[:8]
 
 
 @functools.cache
-def compiled(stretch: Stretch) -> Callable[..., None]:
+def compiled(stretch: Stretch, gathers: bool) -> Callable[..., None]:
     """The loop for that stretch. It takes the columns `depth` at a time, so that what they read of `dense`
-    stays in the first cache. With `clears`, each block overwrites its part of `out`."""
+    stays in the first cache. With `clears`, each block overwrites its part of `out`.
+
+    If it `gathers`, it first copies those stretches side by side into `near`. Where they lie a power of two
+    apart, as in most layers, they would otherwise compete for a small part of that cache.
+    """
     width, strips, gap, paired = stretch
 
     def loop(
         sparse: Any,
         dense: Any,
         out: Any,
+        near: Any,
         blocks: Any,
         tiles: Any,
         rows: Any,
@@ -45,7 +58,9 @@ def compiled(stretch: Stretch) -> Callable[..., None]:
         terms = np.empty(len(rows) * len(columns) + 1, np.uint64)
         ends = np.zeros(slices * len(rows) + 1, np.uint64)
         numbers = sparse.view(np.uint32)
-        in_sparse, places = columns[:, SPARSE].copy(), columns[:, DENSE] << np.uint64(32)
+        in_sparse, in_dense = columns[:, SPARSE].copy(), columns[:, DENSE].copy()
+        in_near = (np.arange(len(columns)) % depth * width).astype(np.uint64)
+        places = (in_near if gathers else in_dense) << np.uint64(32)
         are_adjacent = (in_sparse[1:] - in_sparse[:-1] == 1).all()
         for block in blocks:
             count = np.uint64(0)
@@ -69,8 +84,12 @@ def compiled(stretch: Stretch) -> Callable[..., None]:
                     ends[part * len(rows) + row + 1] = count
 
             for tile in tiles:
-                of, target = (dense, block[DENSE] + tile[DENSE]), block[OUT] + tile[OUT]
+                source, target = block[DENSE] + tile[DENSE], block[OUT] + tile[OUT]
+                of = (near, np.uint64(0)) if gathers else (dense, source)
                 for part in range(slices):
+                    if gathers:
+                        for column in range(part * depth, min((part + 1) * depth, len(columns))):
+                            copy_floats(width, near, in_near[column], dense, source + in_dense[column])  # type: ignore[call-arg]
                     own_ends, overwrites = ends[part * len(rows) :], clears and part == 0
                     for row in range(len(rows)):
                         first, end = own_ends[row], own_ends[row + 1]
@@ -79,5 +98,5 @@ def compiled(stretch: Stretch) -> Callable[..., None]:
                             add_sum(width, strips, gap, paired, into, of, (terms, first, end))  # type: ignore[call-arg]
 
     # Numba names its cache files by this, and two processes that add to one file can mix up its entries.
-    loop.__qualname__ = "_".join(map(str, ["loop", *stretch, LANES, _VECTORS]))
+    loop.__qualname__ = "_".join(map(str, ["loop", *stretch, gathers, LANES, _VECTORS]))
     return numba.njit(loop, cache=True)

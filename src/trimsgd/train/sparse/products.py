@@ -1,6 +1,7 @@
 """A matrix product whose left factor is mostly zeros, such as MNIST's pixels or a ReLU's outputs."""
 
 import functools
+import math
 
 import torch
 from torch import Tensor
@@ -8,7 +9,7 @@ from torch import Tensor
 from trimsgd.train.fused.operators import opaque
 from trimsgd.train.sparse.axes import Sweep, axis, nested, tiles
 
-_DEPTH = 64  # rows of the right factor, of which one tile then fits the first cache
+_CACHED = 8192  # floats of the right factor that fit the first cache
 
 
 def _result(left: Tensor, right: Tensor) -> Tensor:
@@ -41,8 +42,15 @@ def _sweeps(left: torch.Size, strides: tuple[int, ...], right: torch.Size, paire
             tiles=nested(by_run, places),
             rows=axis(height, sparse=of_row, out=width),
             columns=axis(depth, of_column, width),
-            depth=depth if paired else _DEPTH,  # a sum in bfloat16 must be rounded only once
+            depth=depth if paired else _part_of(depth, stretch.width),  # bfloat16 may be rounded only once
             clears=True,
+            gathers=not paired and stretch.width < width,
         )
         for stretch, places in tiles(width)
     ]
+
+
+def _part_of(depth: int, width: int) -> int:
+    """The size of the fewest even parts of so many rows that each fit the cache."""
+    parts = math.ceil(depth * width / _CACHED)
+    return math.ceil(depth / parts)

@@ -1,9 +1,10 @@
-"""The kernel's two innermost steps in LLVM's vector instructions, for which Numba has no type.
+"""The kernel's innermost steps in LLVM's vector instructions, for which Numba has no type.
 
 A term has a number's bits in its lower half, and its place in the dense array in the upper.
 """
 
 import os
+from functools import partial
 from typing import Any, NamedTuple
 
 import numba
@@ -36,11 +37,7 @@ def append_terms(_: Any, terms: Any, count: Any, numbers: Any, start: Any, place
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         words, longs = (ir.VectorType(ir.IntType(bits), TERMS_AT_ONCE) for bits in (32, 64))
-
-        def vector(index: int, kind: Any) -> Any:
-            array = _data(context, builder, signature.args[index], arguments[index])
-            return builder.bitcast(builder.gep(array, [arguments[index + 1]]), kind.as_pointer())
-
+        vector = partial(_vector_at, context, builder, signature, arguments)
         bits = builder.load(vector(2, words), align=4)
         is_kept = builder.icmp_unsigned("!=", builder.and_(bits, words(WITHOUT_SIGN)), words(0))
         all_terms = builder.or_(builder.zext(bits, longs), builder.load(vector(4, longs), align=8))
@@ -51,6 +48,18 @@ def append_terms(_: Any, terms: Any, count: Any, numbers: Any, start: Any, place
         return builder.ctpop(builder.zext(mask, ir.IntType(64)))
 
     return numba.uint64(terms, count, numbers, start, places, column), generate
+
+
+@intrinsic(prefer_literal=True)
+def copy_floats(_: Any, width: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
+    """target[at : at + width] = source[start : start + width]"""
+    kind = ir.VectorType(ir.FloatType(), width.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        into, of = (_vector_at(context, builder, signature, arguments, index, kind) for index in (1, 3))
+        builder.store(builder.load(of, align=4), into, align=4)
+
+    return numba.void(width, target, at, source, start), generate
 
 
 @intrinsic(prefer_literal=True)
@@ -77,6 +86,12 @@ def add_sum(_: Any, width: Any, strips: Any, gap: Any, paired: Any, into: Any, o
 
 def _data(context: Any, builder: Any, kind: Any, array: Any) -> Any:
     return context.make_array(kind)(context, builder, array).data
+
+
+def _vector_at(context: Any, builder: Any, signature: Any, arguments: Any, index: int, kind: Any) -> Any:
+    """A pointer into the array that is that argument, at the offset that is the next one."""
+    array = _data(context, builder, signature.args[index], arguments[index])
+    return builder.bitcast(builder.gep(array, [arguments[index + 1]]), kind.as_pointer())
 
 
 def _emit(
