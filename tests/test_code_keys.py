@@ -100,6 +100,7 @@ def test_an_edit_makes_new_runs_even_in_a_file_that_is_loaded_late(tmp_path):
     assert losses[0] < 2 < losses[1]
 
 
+@pytest.mark.long
 def test_the_example_runs_outside_the_checkout_and_an_edit_makes_new_runs(tmp_path):
     folder = shutil.copytree(EXAMPLE, tmp_path / "my study")
     subprocess.run([sys.executable, folder / "make_data.py"], check=True)

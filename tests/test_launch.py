@@ -75,6 +75,7 @@ def test_an_edit_reuses_what_is_the_same_and_deletes_nothing(root):
     assert packs(root).items() >= before.items()
 
 
+@pytest.mark.long
 def test_diagnostics_need_no_training_and_change_no_loss(root):
     before = rows(root, "table.csv")
     output = again(root, "--set", "diagnostics=true", "--set", "optimizers=trim-sgd")

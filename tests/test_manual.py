@@ -45,6 +45,7 @@ def project(tmp_path, monkeypatch):
     Path("plays.txt").write_text(" ".join(map(str, draw.integers(1000, size=3000))))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("example", SPACES)
 def test_a_space_trains(project, example):
     Path("space.yaml").write_text(SPACES[example])

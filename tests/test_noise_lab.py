@@ -70,6 +70,7 @@ def root_of(tmp_path_factory):
     return after
 
 
+@pytest.mark.long
 def test_the_toy_agrees_with_an_independent_simulation(root_of):
     root = root_of("toy")
     rates = pd.read_csv(root / "reports/noise-toy/results.csv").set_index("dynamics").success_rate
@@ -188,6 +189,7 @@ def test_mlflow_shows_each_run_once(root_of):
     assert shown == pytest.approx(sgd.set_index("step").sharpness.to_dict())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("experiment", "charts"), [("toy", 9), ("hidden-layer", 1), ("fashion", 5)])
 def test_the_report_draws(root_of, browser, experiment, charts):  # noqa: F811
     page, errors = browser.new_page(), []

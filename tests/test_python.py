@@ -154,6 +154,7 @@ def test_a_launch_off_the_main_thread_gives_its_model_and_leaves_all_as_it_was(t
     assert len(list(tmp_path.rglob("*.safetensors"))) == 2
 
 
+@pytest.mark.long
 def test_a_script_needs_no_main_guard_and_an_edit_makes_new_runs(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
 
@@ -220,6 +221,7 @@ def test_a_function_keeps_its_file_name_on_its_way_to_a_worker():
     assert sent["function"].__code__.co_filename == __file__
 
 
+@pytest.mark.long
 def test_the_example_notebook(tmp_path):
     notebook = nbformat.read(Path(__file__).parents[1] / "examples/compare.ipynb", as_version=4)
     assert sum(bool(line) for cell in notebook.cells for line in cell.source.splitlines()) == 10

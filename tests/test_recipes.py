@@ -249,6 +249,7 @@ def test_an_optimizer_learns_the_number_of_steps(own):
     assert training.route.learners[0].update.optimizer.told == (12, 12)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("model", ["nn3", "lenet"])
 def test_muon_is_pytorchs_on_hidden_matrices_and_adamw_on_the_rest(model):
     class Both(torch.optim.Optimizer):

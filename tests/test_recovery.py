@@ -98,6 +98,7 @@ def flawed_space(folder, optimizers, epochs=2):
     return space_file(folder, f"{head}optimizers: {optimizers}\n")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("search", "blow"), [("grid", "worker"), ("tpe", "coordinator"), ("race", "everything")]
 )
@@ -192,6 +193,7 @@ def test_an_interrupted_pack_goes_on_from_its_checkpoint_even_after_another_laun
     assert Ledger(root).read(key).outcome == Ledger(tmp_path / "calm").read(key).outcome
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_worker_stuck_in_native_code_is_named_and_outlives_no_launch(tmp_path, stop):
     space = flawed_space(tmp_path, "{hangs: {rule: 'flawed.py:Hangs', lr: 0.05}}")

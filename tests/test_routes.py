@@ -21,6 +21,7 @@ SPACE = {
 }
 
 
+@pytest.mark.long
 def test_a_long_study_times_its_routes_once_and_ends_as_in_the_plain_loop(tmp_path, monkeypatch, capsys):
     def launched(folder, **changes):
         results = launch(SPACE | changes, root=tmp_path / folder, tracking=False)

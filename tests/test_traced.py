@@ -116,6 +116,7 @@ def test_a_loss_may_be_a_module():
     assert routes.by_trace([run], few_digits(), PLAIN).route == "fused"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("count", "sparse", "compile"), [(4, False, False), (1, True, False), (1, True, True)]

@@ -51,6 +51,7 @@ def test_pack_mates_change_nothing_but_rounding(model, rule):
         assert (diverged.status, diverged.scores, together.status) == ("diverged", {}, "finished")
 
 
+@pytest.mark.long
 def test_a_machine_without_a_compiler_still_trains(tmp_path):
     script = (
         "import dataclasses, test_training as t;"
@@ -65,6 +66,7 @@ def test_a_machine_without_a_compiler_still_trains(tmp_path):
     assert "Training without compiling" in done.stderr
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("model", PAPER_MODELS)
 @pytest.mark.parametrize("device", DEVICES)
 def test_bfloat16_stays_near_float32(model, device):

@@ -167,6 +167,7 @@ def check_guards(links, root):
     assert ask(links.dashboard, *deletions[links.dashboard], **through_tunnel) == 204
 
 
+@pytest.mark.long
 def test_both_uis_answer_the_question(tmp_path, browser):
     """One test, since the servers take long to start."""
     study("launch", space_file(tmp_path, RACED), "--root", tmp_path / "first", "--workers", 1)

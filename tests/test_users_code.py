@@ -53,6 +53,7 @@ def every_feature(test):
     return test
 
 
+@pytest.mark.long
 @settings(max_examples=12, derandomize=True, deadline=None, database=None)
 @given(
     st.lists(st.sampled_from(sorted(users_code.LAYERS)), max_size=4),
@@ -329,6 +330,7 @@ def test_a_module_may_change_view_and_squeeze_its_input():
     assert torch.equal(resident.train_x, digits.train_x / 255)
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("error:Training without")
 def test_compiled_gradients_serve_optimizers():
     run = theirs("nn2", "torch.optim:SGD", {"width": 16}, noise=0.2, trim=0.3, momentum=0.9)

@@ -51,6 +51,7 @@ print(psutil.Process().children(), threading.active_count())
     assert [path.name for path in tmp_path.iterdir()] == ["odd ?#%41{} name"]
 
 
+@pytest.mark.long
 def test_a_killed_launch_leaves_no_process_and_no_trace(tmp_path):
     plan = make_plan(lr=RATES)
     with start(tmp_path, f"launch(root, make_plan(lr={RATES}), pause=5)") as child:
@@ -88,6 +89,7 @@ def test_a_stuck_process_holds_up_neither_training_nor_ctrl_c(tmp_path):
     assert not alive(clients)
 
 
+@pytest.mark.long
 def test_a_full_disk_is_reported_and_caught_up(tmp_path, monkeypatch):
     monkeypatch.setattr("study.views.ClientProcess", lambda **_: KEPT)
     launch(tmp_path, make_plan(name="other", epochs=1))
