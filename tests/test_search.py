@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import race_clock
 from command import space_file
 from study.run.lanes import lanes
+from study.run.progress import Progress
 from study.search import racing
 from study.search.cell import CellSearch, most_runs, replay
 from study.space import load_space
@@ -138,6 +139,36 @@ def test_racing_once_takes_two_packs_on_a_gpu(tmp_path):
     assert list(map(len, packs)) == [24, 8 * 9]
     assert most_runs(plan.space, winner.cell)["search"] == 24 + 8 * 9
     assert {(trial.state, len(trial.runs)) for trial in trials} == {("complete", 10), ("pruned", 1)}
+
+
+def test_a_races_round_is_never_a_lone_pack_and_resuming_splits_none(tmp_path):
+    def race(folder, **how):
+        plan = planned(tmp_path, GRID, "seeds=4", "search.race=true", "select_on=test")
+        return play(plan, tmp_path / folder, lambda chosen, seed: 1.0, **how)[1]
+
+    packs = race("calm")
+    rounds = [[4] * 6, [4, 4], [4, 1], [1, 1, 1, 1]]  # of 24, 8, 5 and 4 trials
+    assert sorted(map(len, packs)) == sorted(size for sizes in rounds for size in sizes)
+    assert sorted(race("resumed", most_packs=7) + race("resumed")) == sorted(packs)
+
+
+@pytest.mark.parametrize("select_on", ["validation", "test"])
+@pytest.mark.parametrize("race", ["true", "once"])
+def test_the_most_runs_that_are_shown_fall_as_a_race_drops_trials(tmp_path, race, select_on):
+    plan = planned(tmp_path, GRID, "seeds=10", f"search.race={race}", f"select_on={select_on}")
+    (cell,), shown = plan.space.cells(), []
+    progress = Progress(plan, lambda text, _: shown.append(int(text.split()[-2])))
+    plan.examples = {"digits": {"validation": 1000, "test": 1300}}
+    while True:
+        (search,) = replay(plan, Ledger(tmp_path), [cell])
+        progress.recount(search)
+        progress.show(workers=1, stalled=0)
+        if search.done:
+            break
+        play(plan, tmp_path, most_packs=1)
+    assert shown[0] == sum(most_runs(plan.space, cell).values())
+    assert shown == sorted(shown, reverse=True)
+    assert shown[-2] == shown[-1] == sum(len(trial.runs) for trial in search.trials)
 
 
 @pytest.mark.parametrize("select_on", ["validation", "test"])

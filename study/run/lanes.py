@@ -31,7 +31,8 @@ class Lane:
                         self.waiting.setdefault(need.run.key, []).append(need)
             if not self.waiting and not sum(search.advance() for search in self.searches):
                 break
-        self.packs = packing.packs(self.plan, [needs[0] for needs in self.waiting.values()])
+        whole_round = [need for search in self.searches for need in search.round]
+        self.packs = packing.packs(self.plan, [needs[0] for needs in self.waiting.values()], whole_round)
 
     def likely_needs(self) -> list[Need]:
         """Runs that a race is likely to ask for later, each in a pack of its own; the likeliest first."""

@@ -94,9 +94,11 @@ def pack_sizes(plan: Plan, hardware: Hardware, workers: int, earlier: dict[str, 
     return found
 
 
-def packs(plan: Plan, needs: Iterable[Need]) -> Iterator[Sequence[Need]]:
-    """Group distinct runs. Leaving out whole packs, as a resumed launch does, leaves the others
-    as they were. The largest come first, so that the workers end a round close together."""
+def packs(plan: Plan, needs: Iterable[Need], whole_round: Sequence[Need]) -> Iterator[Sequence[Need]]:
+    """Group a round's distinct runs that are missing. Leaving out whole packs, as a resumed launch does,
+    leaves the others as they were. The largest come first, so that the workers end close together."""
+    last_seed = max(map(_seed, whole_round), default=0)
+    of_last_seed = len({need.run.key for need in whole_round if _seed(need) == last_seed})
     kinds: dict[tuple[object, bool, Traits], list[Need]] = defaultdict(list)
     kind_of_trial: dict[tuple[int, Stage, bool], list[Need]] = {}  # a trial's seeds are all of one kind
     for need in needs:
@@ -109,14 +111,20 @@ def packs(plan: Plan, needs: Iterable[Need]) -> Iterator[Sequence[Need]]:
     for (_, _, traits), alike in kinds.items():
         size = size_of(plan, alike[0].trial.cell, traits)
         alike.sort(key=_seed)
-        found += _whole_seeds(alike, size) if plan.gpu else _full_or_single(alike, size)
+        if plan.gpu:
+            found += _whole_seeds(alike, size)
+        elif plan.space.search.race and of_last_seed <= size:  # all other cores would wait for a lone pack
+            found += _full_or_single([need for need in alike if _seed(need) != last_seed], size)
+            found += [[need] for need in alike if _seed(need) == last_seed]
+        else:
+            found += _full_or_single(alike, size)
     return iter(sorted(found, key=len, reverse=True))
 
 
 def trains_alone(plan: Plan, need: Need, of_seed: int) -> bool:
-    """Whether the run gets a pack of its own in any round that has at most that many runs of its seed."""
+    """Whether the run gets a pack of its own in a race's round that adds at most so many of its seed."""
     size = size_of(plan, need.trial.cell, traits_for(plan, need.trial.cell, _run(plan, need)))
-    return size == 1 or (not plan.gpu and of_seed < size)
+    return size == 1 or (not plan.gpu and of_seed <= size)
 
 
 def halves(needs: Sequence[Need]) -> tuple[Sequence[Need], Sequence[Need]]:

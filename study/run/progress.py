@@ -47,6 +47,8 @@ class Progress:
         """A cell has begun a round."""
         space, ledger = self._plan.space, search.ledger
         done, total = count_runs(space, ledger, search.cell, search.trials, search.done)
+        if not search.done:
+            total -= search.spared
         incomplete = sum(need.run.key in ledger for need in search.missing())
         self._counts[search.cell] = done - incomplete, total
         measured = sum(

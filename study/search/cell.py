@@ -42,6 +42,11 @@ class CellSearch:
         """Whether nothing is left to train."""
         return not self.round
 
+    @property
+    def spared(self) -> int:
+        """How many of its `most_runs` its races can no longer need."""
+        return sum(repeat.spared for repeat in self._repeats)
+
     def missing(self) -> list[Need]:
         """The round's runs that have yet to be trained."""
         return [need for need in self.round if not is_met(self.plan, self.ledger, need)]

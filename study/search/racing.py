@@ -24,6 +24,11 @@ def most_runs(trials: int, seeds: int, once: bool) -> int:
     return sum(field_size(trials, number) for number in range(1, seeds + 1))
 
 
+def most_runs_after(had: int, field: int, trials: int, seeds: int) -> int:
+    """The most further runs of a race whose `field` has `had` that many seeds."""
+    return sum(min(field, field_size(trials, number)) for number in range(had + 1, seeds + 1))
+
+
 def outlook[Name](
     ranked: Sequence[Name], trials: int, had: int, seeds: int, *, finish_winner: bool
 ) -> Iterator[tuple[Name, int, int, float]]:

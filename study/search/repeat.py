@@ -36,6 +36,7 @@ class Repeat:
         self._refines = size.refines(plan.space, cell)
         self._finishes_winner = self._refines or plan.space.select_on == "test"
         self.trials: list[Trial] = []
+        self.spared = 0  # of the most runs that its race could take, those that it can no longer need
         self._racing: tuple[list[Trial], int] = [], 0  # in a round of a race, the field and its seeds
 
     def rounds(self) -> Rounds:
@@ -153,9 +154,19 @@ class Repeat:
             while True:
                 keys, seeds = next(rounds)
                 self._racing = [alike[key][0] for key in keys], seeds
-                yield from self._train([trial for key in keys for trial in alike[key]], seeds)
+                going_on = [trial for key in keys for trial in alike[key]]
+                now = sum(max(seeds - len(trial.runs), 0) for trial in going_on)
+                later = racing.most_runs_after(seeds, len(keys), len(self.trials), len(self._seeds))
+                self._count_spared(now + later)
+                yield from self._train(going_on, seeds)
         except StopIteration as end:
+            self._count_spared(0)
             return [trial for key in end.value for trial in alike[key]]
+
+    def _count_spared(self, to_come: int) -> None:
+        proposed = size.proposed_trials(self._space, self._cell)
+        most = racing.most_runs(proposed, len(self._seeds), self._space.search.race == "once")
+        self.spared = max(most - sum(len(trial.runs) for trial in self.trials) - to_come, 0)
 
     def _refine(self) -> Rounds:
         """Step past the edges until the leader is inside, the rate's first, and then halve its steps."""
