@@ -269,6 +269,21 @@ def test_a_slow_moment_does_not_choose_the_route(monkeypatch):
     assert chosen == Traits("fused", traced=True, timed=True)
 
 
+def test_a_slow_moment_does_not_rule_out_compiling(monkeypatch):
+    seen = set()
+
+    def seconds(run, data, size, way, compile):
+        drift = 3 if compile and way not in seen else 1
+        if compile:
+            seen.add(way)
+        return (9 if way.route == "plain" else 2 if way.alone else 1) * drift * (1 if compile else 1.3)
+
+    monkeypatch.setattr("trimsgd.train.probe.choice._step_seconds", seconds)
+    run = theirs("Assembled", "sgd", {"layers": "LayerNorm"})
+    chosen = choose([run], few_digits(), PLAIN, size=4, cost=1, steps=1e9)
+    assert chosen == Traits("fused", traced=True, timed=True, compiles=True)
+
+
 @pytest.mark.parametrize(
     ("run", "resident", "objection"),
     [

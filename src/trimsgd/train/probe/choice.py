@@ -52,10 +52,10 @@ def choose(
 
     times = {}
     for way in ways:
-        seconds = min(uncompiled[way], compiled.get(way, math.inf))
-        times[replace(way, compiles=compiled.get(way, 0) <= uncompiled[way])] = seconds
-    is_compiled = {replace(way, compiles=True) for way in compiled}
-    best = _fastest(times, lambda way: timing(way, compile=way in is_compiled)) or traits
+        times[way] = min(uncompiled[way], compiled.get(way, math.inf))
+        if compiled.get(way, 0) > uncompiled[way]:  # that may be drift, so both forms are timed again
+            times[replace(way, compiles=False)] = uncompiled[way]
+    best = _fastest(times, lambda way: timing(way, compile=way in compiled)) or traits
     return replace(best, obstacle="timing found that fastest") if best.route == "plain" else best
 
 
